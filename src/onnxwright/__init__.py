@@ -1,0 +1,1 @@
+"""Build, analyse and optimize ONNX graphs."""

@@ -1,0 +1,5 @@
+"""Symbolic integers."""
+
+from typing import TypeAlias
+
+Dim: TypeAlias = int

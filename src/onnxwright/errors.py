@@ -1,0 +1,57 @@
+"""Every exception that users can see. Each message is one line that names the cause."""
+
+
+class OnnxwrightError(Exception):
+    """The base of all errors that onnxwright raises."""
+
+
+class UsageError(OnnxwrightError):
+    """An option or argument that makes no sense, or not for this model."""
+
+
+class ModelError(OnnxwrightError):
+    """A file or proto that is not a valid model."""
+
+
+class CyclicGraphError(ModelError):
+    """Nodes that depend on each other."""
+
+
+class UnresolvedInputError(ModelError):
+    """A name that is read but never defined."""
+
+
+class LimitError(OnnxwrightError):
+    """An input past one of the documented limits on size or nesting."""
+
+
+class SaveError(OnnxwrightError):
+    """A result that could not be written. The source, and any earlier output, are whole."""
+
+
+class ShapeError(OnnxwrightError):
+    """Sizes or types that contradict each other, or a shape that cannot be evaluated."""
+
+
+class ExpressionError(OnnxwrightError):
+    """A dimension expression that cannot be parsed or evaluated."""
+
+
+class BuildError(OnnxwrightError):
+    """A node, value or plan that cannot be built as asked."""
+
+
+class PatchError(OnnxwrightError):
+    """A change that would leave the graph invalid. Nothing was changed."""
+
+
+class PatternError(OnnxwrightError):
+    """A pattern that is malformed, raises, loops, or changes a value's type or shape."""
+
+
+class ReplayError(OnnxwrightError):
+    """Records or a log that do not fit the model, or are damaged."""
+
+
+class Declined(OnnxwrightError):
+    """Raised inside a pattern to leave the graph alone. The message is the reason that the report shows."""

@@ -1,0 +1,40 @@
+"""The graph, and the one way to change it."""
+
+from onnxwright.ir.attributes import NO_ATTRIBUTES, Attributes, OpaqueAttribute, attributes
+from onnxwright.ir.clone import clone_graph, clone_nodes
+from onnxwright.ir.commit import commit, needs_identity
+from onnxwright.ir.graph import Graph, Node, Value
+from onnxwright.ir.model import Model
+from onnxwright.ir.patch import Change, Header, Patch
+from onnxwright.ir.tensor import SMALL_BYTES, Array, MemoryTensor, Tensor, byte_size, dtype_of, elem_type_of
+from onnxwright.ir.types import UNKNOWN, Shape, Type, container_type, tensor_type
+
+__all__ = [
+    "NO_ATTRIBUTES",
+    "SMALL_BYTES",
+    "UNKNOWN",
+    "Array",
+    "Attributes",
+    "Change",
+    "Graph",
+    "Header",
+    "MemoryTensor",
+    "Model",
+    "Node",
+    "OpaqueAttribute",
+    "Patch",
+    "Shape",
+    "Tensor",
+    "Type",
+    "Value",
+    "attributes",
+    "byte_size",
+    "clone_graph",
+    "clone_nodes",
+    "commit",
+    "container_type",
+    "dtype_of",
+    "elem_type_of",
+    "needs_identity",
+    "tensor_type",
+]
