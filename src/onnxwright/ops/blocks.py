@@ -1,0 +1,138 @@
+"""Reading any part of a large tensor in bounded memory.
+
+A part is a box: a range of each axis. A computed tensor turns a box of its own into boxes of its inputs, down to the
+stored tensors, which can be read by rows only. So each tensor has a grain, the axis along which its stored rows run,
+and a box is filled in thin pieces across that axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from onnxwright.ir import Array, Tensor, dtype_of
+
+Box: TypeAlias = tuple[range, ...]
+
+PIECE_BYTES = 1 << 20
+"""What is computed at once: it stays in the processor's cache from one operator to the next."""
+
+BLOCK_BYTES = 4 << 20
+"""What is handed out at once."""
+
+PASS_BYTES = 80 << 20
+"""What is gathered in one pass over the stored rows, when the result runs across them."""
+
+
+class Computed(Tensor):
+    """A tensor that can compute any box of itself."""
+
+    __slots__ = ("grain",)
+    grain: int
+
+    def compute(self, box: Box, reader: Reader) -> Array:
+        raise NotImplementedError
+
+
+def whole(shape: tuple[int, ...]) -> Box:
+    return tuple(map(range, shape))
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple(map(len, box))
+
+
+def replaced(box: Box, axis: int, part: range) -> Box:
+    return (*box[:axis], part, *box[axis + 1 :])
+
+
+def within(array: Array, outer: Box, inner: Box) -> Array:
+    """The view of `inner`, in an array that holds `outer`."""
+    index = [slice(part.start - held.start, part.stop - held.start) for held, part in zip(outer, inner)]
+    return array[(*index, ...)]  # type: ignore[arg-type,no-any-return,unused-ignore]
+
+
+def leading_axis(shape: tuple[int, ...]) -> int:
+    return next((axis for axis, size in enumerate(shape) if size > 1), 0)
+
+
+def grain(tensor: Tensor) -> int:
+    return tensor.grain if isinstance(tensor, Computed) else leading_axis(tensor.shape)
+
+
+def item_size(tensor: Tensor) -> int:
+    return dtype_of(tensor.elem_type).itemsize
+
+
+def runs(part: range, length: int) -> Iterator[range]:
+    length = max(length, 1)
+    return (part[start : start + length] for start in range(0, len(part), length))
+
+
+def cut(box: Box, limit: int, first: int = 0) -> Iterator[Box]:
+    """Boxes of at most `limit` elements that fill `box`. Axis `first` is cut first, and then the others in order."""
+    order = sorted(range(len(box)), key=lambda axis: axis != first)
+    lengths, room = [1] * len(box), limit
+    for axis in reversed(order):
+        lengths[axis] = max(min(len(box[axis]), room), 1)
+        room //= max(len(box[axis]), 1)
+    for parts in product(*[runs(box[axis], lengths[axis]) for axis in order]):
+        yield tuple([parts[order.index(axis)] for axis in range(len(box))])
+
+
+class Reader:
+    """Reads boxes, and remembers the last of each tensor for as long as every piece uses it.
+
+    So an input that several operators share is computed once for a piece, and one that all pieces share only once.
+    """
+
+    def __init__(self) -> None:
+        self._current: dict[Tensor, tuple[Box, Array]] = {}
+        self._previous: dict[Tensor, tuple[Box, Array]] = {}
+
+    def fill(self, tensor: Tensor, box: Box) -> Array:
+        """A box of any size, as a new contiguous array."""
+        result = np.empty(extents(box), dtype_of(tensor.elem_type))
+        for piece in cut(box, PIECE_BYTES // max(result.itemsize, 4), grain(tensor)):
+            self._previous, self._current = self._current, {}
+            _copy(self.read(tensor, piece), within(result, box, piece))
+        return result
+
+    def read(self, tensor: Tensor, box: Box) -> Array:
+        if not all(box):
+            return np.empty(extents(box), dtype_of(tensor.elem_type))
+        held = self._current.pop(tensor, None) or self._previous.pop(tensor, None)
+        if held is None or any(part.start < has.start or part.stop > has.stop for has, part in zip(held[0], box)):
+            held = None  # released before its successor is made
+            held = self._load(tensor, box)
+        self._current[tensor] = held
+        return within(held[1], held[0], box)
+
+    def _load(self, tensor: Tensor, box: Box) -> tuple[Box, Array]:
+        if isinstance(tensor, Computed):
+            return box, tensor.compute(box, self)
+        everything = whole(tensor.shape)
+        if box == everything or tensor.nbytes <= PIECE_BYTES:
+            return everything, tensor.array()
+        count = BLOCK_BYTES // (prod(tensor.shape[1:]) * item_size(tensor))
+        if len(box[0]) <= max(count, 1) or box[1:] == everything[1:]:
+            return replaced(everything, 0, box[0]), tensor.rows(box[0].start, box[0].stop)
+        result = np.empty(extents(box), dtype_of(tensor.elem_type))
+        for rows in runs(box[0], count // 4):
+            part = replaced(box, 0, rows)
+            within(result, box, part)[...] = within(tensor.rows(rows.start, rows.stop), (rows, *everything[1:]), part)
+        return box, result
+
+
+def _copy(source: Array, target: Array) -> None:
+    """A transposing copy is several times quicker in strips, whose cache lines are all used before they are evicted."""
+    if source.ndim < 2 or abs(source.strides[-1]) <= 64 or source.shape[-1] <= 64:
+        target[...] = source
+        return
+    strip = max(32, (1 << 13) * source.shape[-1] // source.size)
+    for start in range(0, source.shape[-1], strip):
+        target[..., start : start + strip] = source[..., start : start + strip]

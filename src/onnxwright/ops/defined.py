@@ -1,0 +1,153 @@
+"""Where every runtime gives the same result.
+
+On some values, operators are undefined, or runtimes depart from the specification and from each other. A kernel gives
+some answer there, but folding it in could change what a model computes. Each check here says that a call is clear of
+such values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Array, dtype_of
+from onnxwright.ops.blockwise import Call
+from onnxwright.ops.kernels import movement
+from onnxwright.ops.kernels.registry import ints, widened
+from onnxwright.ops.spelling import REDUCTIONS
+
+FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
+INTEGERS = frozenset(getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64))
+NUMBERS = FLOATS | INTEGERS | {TensorProto.BOOL}
+
+
+def _is_float(call: Call) -> bool:
+    return call.inputs[0].elem_type in FLOATS
+
+
+def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
+    """Whether an integer type holds these values, and so does float64, in which some runtimes compute."""
+    limits = np.iinfo(dtype)
+    return bool(((values > max(limits.min - 1, -(2**53))) & (values < min(limits.max + 1, 2**53))).all())
+
+
+def _cast(call: Call) -> bool:
+    source = call.inputs[0].elem_type
+    target = call.attrs["to"] if call.op == "Cast" else call.inputs[1].elem_type
+    if source in FLOATS and target in INTEGERS:
+        values, limits = np.trunc(call.read(0).astype(np.float64)), np.iinfo(dtype_of(target))
+        return bool(((values >= float(limits.min)) & (values < float(limits.max + 1))).all())
+    return source == target or (source in NUMBERS and target in NUMBERS)
+
+
+def _division(call: Call) -> bool:
+    if _is_float(call):
+        return call.op == "Div" or bool(call.parameter("fmod"))
+    divisor = call.read(1)
+    if not divisor.all() or ((divisor == -1).any() and (call.read(0) == np.iinfo(divisor.dtype).min).any()):
+        return False
+    return not call.parameter("fmod") or (_fits(call.read(0), divisor.dtype) and _fits(divisor, divisor.dtype))
+
+
+def _power(call: Call) -> bool:
+    if _is_float(call):
+        return True
+    base, exponent = call.read(0), call.read(1).astype(np.float64)
+    whole = ((exponent >= 0) & (exponent == np.trunc(exponent))).all()
+    return bool(whole) and _fits(np.abs(base.astype(np.float64)) ** exponent, base.dtype)
+
+
+def _no_nan(call: Call, index: int = 0) -> bool:
+    values = call.read(index) if _is_float(call) else None
+    return values is None or not np.isnan(values).any()
+
+
+def _finite(call: Call) -> bool:
+    return _is_float(call) and bool(np.isfinite(call.read(0)).all())
+
+
+def _reduction(call: Call) -> bool:
+    if 0 in call.inputs[0].shape:
+        return call.op in ("ReduceSum", "ReduceProd") and call.inputs[0].shape == (0,)
+    axes = call.parameter("axes")
+    if call.parameter("noop_with_empty_axes") and (axes is None or not len(axes)):
+        return call.op in ("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
+    if call.op in ("ReduceMax", "ReduceMin"):
+        return _no_nan(call)
+    if _is_float(call):
+        return call.op != "ReduceLogSumExp" or _finite(call)
+    if call.op in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
+        return False
+    x = call.read(0)  # integers that overflow wrap in some runtimes and saturate in others
+    bound = call.run(np.abs(x.astype(np.float64)))
+    return _fits(bound * (x.size // bound.size if call.op == "ReduceMean" else 1), x.dtype)
+
+
+def _slice(call: Call) -> bool:
+    """Going backwards, onnxruntime reads the largest integer as the front, where ONNX takes nothing."""
+    steps = call.read(4)
+    pairs = () if steps is None else zip(ints(steps), ints(call.read(2)))
+    return not any(step < 0 and end in (2**31 - 1, 2**63 - 1) for step, end in pairs)
+
+
+def _pad(call: Call) -> bool:
+    if call.parameter("mode") == "constant":
+        return True
+    shape = call.inputs[0].shape
+    widths = movement.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
+    return all(min(width) >= 0 and max(width) < size for size, width in zip(shape, widths))
+
+
+def _scatter(call: Call) -> bool:
+    """Which of two updates to one place wins is not defined. Counting the survivors finds them."""
+    if call.parameter("reduction") not in (None, "none"):
+        return _no_nan(call) and _no_nan(call, 2)
+    marks = np.ones(call.inputs[2].shape, bool)
+    return np.count_nonzero(call.run(np.zeros(call.read(0).shape, bool), call.read(1), marks)) == marks.size
+
+
+def _clip(call: Call) -> bool:
+    bounds = [call.parameter(name) for name in ("min", "max")]
+    return not any(bound is not None and np.isnan(widened(np.asarray(bound))).any() for bound in bounds)
+
+
+def _one_hot(call: Call) -> bool:
+    indices = call.read(0)
+    return bool(
+        ((indices == np.trunc(indices)) & (np.abs(indices) < 2**31) & ((indices >= 0) | (call.opset >= 11))).all()
+    )
+
+
+CHECKS: dict[str, Callable[[Call], bool]] = {
+    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(("Div", "Mod"), _division),
+    **dict.fromkeys(REDUCTIONS, _reduction),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Sign", "ThresholdedRelu"), _no_nan),
+    **dict.fromkeys(
+        ("Gelu", "GlobalMaxPool", "Hardmax", "HardSwish", "LogSoftmax", "Mish", "Shrink", "Softmax"), _finite
+    ),
+    **dict.fromkeys(("Erf", "Gemm"), _is_float),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scatter),
+    "BitShift": lambda call: bool(((call.read(1) >= 0) & (call.read(1) < 8 * call.read(1).itemsize)).all()),
+    "Clip": _clip,
+    "Dropout": lambda call: call.output_count == 1 or call.opset >= 12,  # the mask of a plain copy was left open
+    "NonZero": lambda call: bool(call.inputs[0].shape),
+    "OneHot": _one_hot,
+    "Pad": _pad,
+    "Pow": _power,
+    "Slice": _slice,
+    "Squeeze": lambda call: (axes := call.parameter("axes")) is None or len(axes) > 0,
+    "TopK": lambda call: call.parameter("sorted") != 0 and _no_nan(call),
+}
+
+
+def is_defined(call: Call) -> bool:
+    """Raises as a kernel does, and also if the answer depends on an input that is too large to read."""
+    check = CHECKS.get(call.op)
+    if check is None:
+        return True
+    with np.errstate(all="ignore"):
+        return check(call)

@@ -1,0 +1,161 @@
+"""Computing an operator on constants ahead of time, where that cannot change what the model computes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import cast
+
+from onnx import TensorProto
+
+from onnxwright.errors import BuildError, LimitError
+from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
+from onnxwright.ops.blockwise import ELEMENTWISE, METHODS, Call, stand_in
+from onnxwright.ops.defined import FLOATS, INTEGERS, is_defined
+from onnxwright.ops.kernels import bind
+from onnxwright.ops.recipes import KERNEL_ERRORS, MAX_WHOLE_BYTES, MODEST_BYTES, Recipe
+from onnxwright.ops.schemas import find_schema
+from onnxwright.ops.spelling import REDUCTIONS
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+_NEVER_ROUND = frozenset({
+    "Abs", "ArgMax", "ArgMin", "Ceil", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
+    "Equal", "Expand", "EyeLike", "Flatten", "Floor", "Gather", "GatherElements", "GatherND", "Greater",
+    "GreaterOrEqual", "Identity", "IsInf", "IsNaN", "Less", "LessOrEqual", "Max", "Min", "Neg", "NonZero", "OneHot",
+    "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "Scatter", "ScatterElements", "ScatterND", "Shape",
+    "Sign", "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze",
+    "Where",
+})  # fmt: skip
+_CORRECTLY_ROUNDED = frozenset({"Add", "Div", "Mod", "Mul", "Sqrt", "Sub"})
+
+FOLDABLE = _NEVER_ROUND | {
+    *ELEMENTWISE,
+    *REDUCTIONS,
+    *("CumSum", "Einsum", "Gemm", "Hardmax", "LogSoftmax", "MatMul", "Range", "Softmax"),
+}
+"""The operators whose kernels the tests hold against onnxruntime. Quantization is left out: runtimes look for it."""
+
+_SIZE_BOUNDED_BY_INPUTS = frozenset({"Compress", "NonZero", "TopK"})
+_HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
+_WHOLE_NUMBERS = INTEGERS | {TensorProto.BOOL}
+
+
+def is_random(op: str, inputs: Sequence[Tensor | None] = (), input_count: int | None = None) -> bool:
+    """Whether two runs on the same inputs can differ.
+
+    `inputs` holds the constant ones, and None for the others. A `Dropout` with three inputs is random unless its
+    `training_mode` is a constant false; if that input is there but omitted, pass an `input_count` of 2.
+    """
+    if op != "Dropout":
+        return op in RANDOM_OPS
+    if (len(inputs) if input_count is None else input_count) < 3:
+        return False
+    return inputs[2] is None or bool(inputs[2].array().any())
+
+
+def fold(
+    op: str,
+    attrs: Attributes,
+    opset: int,
+    inputs: Sequence[Tensor | None],
+    output_types: Sequence[Type],
+    exact: bool = False,
+) -> list[Tensor] | None:
+    """The outputs of a node whose inputs are constant (None for an omitted one), or None to leave it alone.
+
+    Modest results of modest inputs are computed now; the others are recipes. `output_types` may be `UNKNOWN`, but what
+    they do say must hold. With `exact`, the result has the very bits that any runtime would compute.
+    """
+    kernel = bind(op, attrs, opset, len(output_types)) if op in FOLDABLE else None
+    if kernel is None or not _takes(op, opset, tuple([tensor.elem_type if tensor else 0 for tensor in inputs])):
+        return None
+    call = Call(op, attrs, opset, inputs, len(output_types), 0, kernel)
+    try:
+        if op == "Dropout" and is_random(op, inputs, 3 if inputs[2:] and inputs[2] else 2):
+            return None
+        if (exact and not _is_exact(call)) or not is_defined(call):
+            return None
+        results = _compute(call, output_types)
+    except (*KERNEL_ERRORS, BuildError, LimitError):
+        return None
+    return results if results and len(results) == len(output_types) and all(map(_fits, results, output_types)) else None
+
+
+@lru_cache(maxsize=1024)
+def _takes(op: str, opset: int, elem_types: tuple[int, ...]) -> bool:
+    """Whether the schema allows these input types. NumPy would promote mismatched ones, and hide the fault."""
+    schema = find_schema(op, opset)
+    if schema is None or len(elem_types) not in schema.input_counts:
+        return False
+    variables: dict[str, int] = {}
+    for index, elem_type in enumerate(elem_types):
+        formal = schema.formal(index)
+        if (elem_type or not formal.optional) and variables.setdefault(formal.variable, elem_type or -1) != elem_type:
+            return False
+    return True
+
+
+def _is_exact(call: Call) -> bool:
+    types = {tensor.elem_type for tensor in call.inputs if tensor is not None}
+    if call.op in ("Cast", "CastLike"):
+        # Runtimes reach 16 bits by way of float32, which rounds a wider source twice.
+        source, target = call.inputs[0].elem_type, call.attrs.get("to") or call.inputs[1].elem_type
+        return target not in _HALVES or source in (FLOATS - {TensorProto.DOUBLE}) | {TensorProto.BOOL}
+    if types <= _WHOLE_NUMBERS or (call.op in _NEVER_ROUND and call.parameter("reduction") not in ("add", "mul")):
+        return True
+    # onnxruntime keeps the results of 16-bit arithmetic in float32 for the next operator.
+    return call.op in _CORRECTLY_ROUNDED and not types & _HALVES
+
+
+def _byte_size(type_: Type) -> int | None:
+    if type_.shape is None or not all([type(size) is int for size in type_.shape]):
+        return None
+    shape = cast("tuple[int, ...]", type_.shape)
+    return byte_size(type_.elem_type, shape) if type_.elem_type else 8 * prod(shape)
+
+
+def _compute(call: Call, output_types: Sequence[Type]) -> list[Tensor] | None:
+    op, inputs = call.op, call.inputs
+    if op in ("Shape", "Size"):
+        return [MemoryTensor.of(call.run(stand_in(inputs[0])))]
+    sizes = [_byte_size(type_) for type_ in output_types]
+    largest = max([size or 0 for size in sizes], default=0)
+    modest = all([tensor is None or tensor.nbytes <= MODEST_BYTES for tensor in inputs]) and largest <= MODEST_BYTES
+    if op not in METHODS:
+        if largest > MAX_WHOLE_BYTES or (None in sizes and op not in _SIZE_BOUNDED_BY_INPUTS and _can_grow(call)):
+            return None
+    elif None in sizes:
+        modest = modest and all([recipe.nbytes <= MODEST_BYTES for recipe in _recipes(call)])
+    if modest:
+        arrays = call.kernel(*[None if tensor is None else tensor.array() for tensor in inputs])
+        return [MemoryTensor.of(array) for array in arrays]
+    if any(tensor is not None and tensor.elem_type == TensorProto.STRING for tensor in inputs):
+        return None
+    return _recipes(call)
+
+
+def _can_grow(call: Call) -> bool:
+    """Whether a few bytes of input can ask for a result of any size."""
+    if call.op == "Range":
+        start, limit, delta = (tensor.array().item() for tensor in call.inputs)
+        return bool((limit - start) / delta > MODEST_BYTES)
+    return call.op in ("GatherND", "Gemm", "OneHot")
+
+
+def _recipes(call: Call) -> list[Tensor]:
+    count = call.output_count
+    return [Recipe(call.op, call.attrs, call.opset, call.inputs, count, index) for index in range(count)]
+
+
+def _fits(tensor: Tensor, type_: Type) -> bool:
+    if type_.elem_type and type_.elem_type != tensor.elem_type:
+        return False
+    if type_.shape is None or type_.shape == tensor.shape:
+        return True
+    return len(type_.shape) == len(tensor.shape) and all(
+        type(expected) is not int or expected == size for expected, size in zip(type_.shape, tensor.shape)
+    )

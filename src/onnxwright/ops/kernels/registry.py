@@ -1,0 +1,148 @@
+"""The table of kernels, and how one is bound to a node's attributes.
+
+A kernel is a plain function. It takes the inputs by position and the attributes by name, with the schema's defaults
+filled in, so a parameter that moved from attribute to input between opsets is written once. It may also ask for `opset`
+and `output_count`. It returns an array, a list for a sequence, or a tuple of outputs. It never writes to an input, but
+may return a view of one. On input that the operator does not accept, it raises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from importlib import import_module
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Attributes, Tensor, dtype_of
+from onnxwright.ops.schemas import find_schema, is_understood
+
+Bound: TypeAlias = Callable[..., tuple[Any, ...]]
+"""From a node's inputs (None for an omitted one) to its outputs."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+HALVES = frozenset({dtype_of(TensorProto.FLOAT16), dtype_of(TensorProto.BFLOAT16)})
+
+COMMON_FAMILIES = ("elementwise", "activations", "movement", "indexing", "reductions", "products")
+RARE_FAMILIES = {
+    "attention": "Attention RotaryEmbedding",
+    "convolution": "Conv ConvInteger ConvTranspose",
+    "normalization": "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LpNormalization "
+    "LRN RMSNormalization",
+    "pooling": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
+    "quantization": "DequantizeLinear DynamicQuantizeLinear QuantizeLinear",
+    "randomness": "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    "recurrent": "GRU LSTM RNN",
+    "resizing": "Resize Upsample",
+    "sequences": "ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct "
+    "SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence",
+}
+_RARE_FAMILY_OF = {op: family for family, ops in RARE_FAMILIES.items() for op in ops.split()}
+
+KERNELS: dict[str, tuple[Callable[..., Any], bool]] = {}
+"""By `Node.op`: the function, and whether it is wide. It holds the families that have been asked for."""
+
+
+def kernel(*ops: str, wide: bool = False) -> Callable[[_Function], _Function]:
+    """Registers a kernel. A wide one is handed float32 for 16-bit floats, and its results are rounded once."""
+
+    def register(function: _Function) -> _Function:
+        KERNELS.update(dict.fromkeys(ops, (function, wide)))
+        return function
+
+    return register
+
+
+def ints(values: Any) -> list[int]:
+    """A list of integers, whether an attribute or an input spells it."""
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)  # type: ignore[no-any-return]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """An index that takes `part` of one axis, counted from the front."""
+    return (*[slice(None)] * axis, part)
+
+
+def widened(value: Any) -> Any:
+    return value.astype(np.float32) if value is not None and value.dtype in HALVES else value
+
+
+def _call_wide(function: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+    half = inputs[0].dtype
+    if half not in HALVES:
+        return function(*inputs, **options)
+    out = options.pop("out", None)
+    results = function(*map(widened, inputs), **options)
+    if out is not None:
+        out[...] = results
+        return out
+    results = results if type(results) is tuple else (results,)
+    return tuple(result.astype(half) if result.dtype == np.float32 else result for result in results)
+
+
+def _find(op: str) -> tuple[Callable[..., Any], bool] | None:
+    if op not in KERNELS:
+        for family in (_RARE_FAMILY_OF[op],) if op in _RARE_FAMILY_OF else COMMON_FAMILIES:
+            import_module(f"{__package__}.{family}")
+    return KERNELS.get(op)
+
+
+def bind(op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallback: bool = False) -> Bound | None:
+    """The function that a node computes, or None if there is no kernel for it or for one of its attributes.
+
+    With `fallback`, onnx's reference operators stand in for missing kernels. `opset` is that of the node's domain.
+    """
+    # Seeded random operators keep their place in the stream, so each node gets its own.
+    bound = (_bind.__wrapped__ if "seed" in attrs else _bind)(op, attrs, opset, output_count)
+    if bound is None and fallback:
+        from onnxwright.ops.kernels.reference import bind_reference
+
+        return bind_reference(op, attrs, opset, output_count)
+    return bound
+
+
+@lru_cache(maxsize=2048)
+def _bind(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | None:
+    schema = find_schema(op, opset) if is_understood(opset) else None
+    found = schema and _find(op)
+    if not schema or not found:
+        return None
+    function, wide = found
+    code = function.__code__
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = {name: formal.default for name, formal in schema.attributes.items() if formal.default is not None}
+    if any(name not in parameters and value != defaults.get(name) for name, value in attrs.items()):
+        return None
+    given = {**defaults, **attrs, "opset": opset, "output_count": output_count}
+    if "generator" in parameters:
+        seed = attrs.get("seed")
+        given["generator"] = np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
+    function = partial(
+        function,
+        **{
+            name: value.array() if isinstance(value, Tensor) else value
+            for name, value in given.items()
+            if name in parameters
+        },
+    )
+    if wide:
+        function = partial(_call_wide, function)
+
+    def bound(*inputs: Any, **options: Any) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            results = function(*inputs, **options)
+        if type(results) is np.ndarray:
+            return (results,)
+        results = results[:output_count] if type(results) is tuple else (results,)
+        return tuple([np.asarray(result) if isinstance(result, np.generic) else result for result in results])
+
+    return bound

@@ -1,0 +1,187 @@
+"""Large constants that are computed when the model is saved, and how to find equal weights without reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.errors import BuildError, LimitError
+from onnxwright.ir import Array, Attributes, Tensor, byte_size, elem_type_of
+from onnxwright.ir.tensor import encode
+from onnxwright.ops import blocks
+from onnxwright.ops.blocks import Box, Computed, Reader, cut, leading_axis, replaced, whole, within
+from onnxwright.ops.blockwise import METHODS, Call, Method
+from onnxwright.ops.kernels import bind
+
+MODEST_BYTES = 16 << 10
+"""Up to this size, computing a tensor and keeping it is cheaper than planning to."""
+
+MAX_WHOLE_BYTES = 32 << 20
+"""For the inputs, and for the result, of an operator that cannot work in blocks."""
+
+MAX_DEPTH = 32
+MAX_STEPS = 512
+"""For the operators in a recipe, where a shared one counts once for each path to it. That bounds recomputation."""
+
+KERNEL_ERRORS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+"""What NumPy raises on inputs that make no sense."""
+
+
+class Recipe(Computed):
+    """One output of an operator on constants.
+
+    Making it checks that computing it cannot fail: it raises `BuildError` or `LimitError` instead.
+    """
+
+    __slots__ = (
+        *("_depth", "_kept", "_key", "_method", "_steps"),
+        *("attrs", "inputs", "op", "opset", "output_count", "output_index"),
+    )
+
+    def __init__(
+        self,
+        op: str,
+        attrs: Attributes,
+        opset: int,
+        inputs: Sequence[Tensor | None],
+        output_count: int = 1,
+        output_index: int = 0,
+    ) -> None:
+        self.op, self.attrs, self.opset, self.inputs = op, attrs, opset, tuple(inputs)
+        self.output_count, self.output_index = output_count, output_index
+        nested = [tensor for tensor in inputs if isinstance(tensor, Recipe)]
+        self._depth: int = 1 + max([recipe._depth for recipe in nested], default=0)
+        self._steps: int = 1 + sum([recipe._steps for recipe in nested])
+        if self._depth > MAX_DEPTH or self._steps > MAX_STEPS:
+            raise LimitError(f"a recipe for {op} has more than {MAX_DEPTH} levels or {MAX_STEPS} steps")
+        kernel = bind(op, attrs, opset, output_count)
+        if kernel is None:
+            raise BuildError(f"there is no kernel for {op} in opset {opset}")
+        try:
+            self._method = METHODS.get(op, _at_once)(Call(op, attrs, opset, inputs, output_count, output_index, kernel))
+            super().__init__(elem_type_of(self._method.dtype), self._method.shape)
+        except KERNEL_ERRORS as error:
+            raise BuildError(f"{op} cannot be computed on these constants: {error}") from error
+        self.grain = self._method.grain
+        self._kept: Array | None = None
+        self._key: Hashable = None
+
+    def compute(self, box: Box, reader: Reader) -> Array:
+        if self._kept is not None:
+            return within(self._kept, whole(self.shape), box)
+        return self._method.compute(box, reader)
+
+    def _blocks(self) -> Iterator[Box]:
+        across = self.grain > leading_axis(self.shape)
+        limit = (blocks.PASS_BYTES if across else blocks.BLOCK_BYTES) // blocks.item_size(self)
+        return cut(whole(self.shape), limit)
+
+    def array(self) -> Array:
+        if self._kept is not None:
+            return self._kept
+        # In the same pieces as `chunks`, since the rounding of a product depends on how it is cut.
+        result, reader, everything = np.empty(self.shape, self._method.dtype), Reader(), whole(self.shape)
+        for box in self._blocks():
+            within(result, everything, box)[...] = reader.fill(self, box)
+        if self.nbytes <= MODEST_BYTES:
+            self._kept = result
+        return result
+
+    def rows(self, start: int, stop: int) -> Array:
+        return Reader().fill(self, replaced(whole(self.shape), 0, range(self.shape[0])[start:stop]))
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        if self.nbytes <= MODEST_BYTES:
+            yield encode(self.array())
+            return
+        reader, left = Reader(), np.empty(0, self._method.dtype)
+        packed = byte_size(self.elem_type, (8,)) < 8
+        for box in self._blocks():
+            flat = reader.fill(self, box).reshape(-1)
+            if packed:  # eight elements always fill whole bytes
+                flat, left = np.split(np.concatenate([left, flat]), [(left.size + flat.size) // 8 * 8])
+            step = max(blocks.PIECE_BYTES // flat.itemsize // 8, 1) * 8
+            for start in range(0, flat.size, step):
+                yield encode(flat[start : start + step])  # a copy, so the caller does not keep the block alive
+            del flat
+        if left.size:
+            yield encode(left)
+
+    def key(self) -> Hashable:
+        if self._key is None and self.is_small:
+            self._key = super().key()
+        elif self._key is None:
+            inputs = tuple([None if tensor is None else tensor.key() for tensor in self.inputs])
+            self._key = self.op, self.attrs, self.opset, inputs, self.output_count, self.output_index
+        return self._key
+
+
+def _at_once(call: Call) -> Method:
+    """For any operator on inputs of limited size. A trial run gives the shape, and shows that the kernel succeeds."""
+    if sum([tensor.nbytes for tensor in call.inputs if tensor is not None]) > MAX_WHOLE_BYTES:
+        raise LimitError(f"the inputs of {call.op} are too large to compute it in one piece")
+    result = _Whole(call)
+    return Method(result.dtype, result.shape, leading_axis(result.shape), result.part)
+
+
+class _Whole(Tensor):
+    """A result that can only be computed whole. It is read as a stored tensor is, so a `Reader` holds on to it."""
+
+    __slots__ = ("_call", "dtype")
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        trial = self.array()
+        super().__init__(elem_type_of(trial.dtype), trial.shape)
+        self.dtype = trial.dtype
+
+    def array(self) -> Array:
+        return self._call.run(*[None if tensor is None else tensor.array() for tensor in self._call.inputs])  # type: ignore[arg-type]
+
+    def part(self, box: Box, reader: Reader) -> Array:
+        everything = whole(self.shape)
+        return within(reader.read(self, everything), everything, box)
+
+
+_SAMPLE_ELEMENTS = 64
+
+
+def sample_key(tensor: Tensor) -> Hashable:
+    """Equal for tensors with the same contents, and seldom for others. It reads two rows of each stored tensor.
+
+    The samples are from the middle and the end: tables often begin with a row of zeros. A product is the exception to
+    both claims: it reads what it sums over, and its samples can differ in rounding from the same values when stored.
+    """
+    if tensor.is_small or not tensor.shape:
+        return tensor.key()
+    *outer, width = tensor.shape
+    middle = (*[range(size // 2, size // 2 + 1) for size in outer], range(width)[width // 2 :][:_SAMPLE_ELEMENTS])
+    end = (*[range(size - 1, size) for size in outer], range(width)[-_SAMPLE_ELEMENTS:])
+    reader = Reader()
+    samples = np.concatenate([reader.read(tensor, box).ravel() for box in (middle, end)])
+    return tensor.elem_type, tensor.shape, tuple(samples) if samples.dtype == object else samples.tobytes()
+
+
+def same_contents(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors have the same type, shape and bits."""
+    if a.elem_type != b.elem_type or a.shape != b.shape:
+        return False
+    if a.key() == b.key():
+        return True
+    if a.is_small or sample_key(a) != sample_key(b):
+        return False
+    if a.elem_type == TensorProto.STRING:
+        return bool(np.array_equal(a.array(), b.array()))
+    theirs, pending = b.chunks(), np.empty(0, np.uint8)
+    for chunk in a.chunks():  # the two may be cut at different places
+        ours = np.frombuffer(chunk, np.uint8)
+        while ours.size:
+            if not pending.size:
+                pending = np.frombuffer(next(theirs), np.uint8)
+            count = min(ours.size, pending.size, blocks.PIECE_BYTES)
+            if not np.array_equal(ours[:count], pending[:count]):
+                return False
+            ours, pending = ours[count:], pending[count:]
+    return True
