@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from onnxwright.dim.evaluation import evaluate
-from onnxwright.dim.expr import MEMO_SIZE, Dim, Expr, Op, as_dim, length, make_atom, order, symbols, terms
-from onnxwright.dim.proof import bounds, fits_below, prove_ne
+from onnxwright.dim.expr import MAX_SIZE, MEMO_SIZE, Dim, Expr, Op, as_dim, length, make_atom, order, symbols, terms
+from onnxwright.dim.proof import bounds, prove_ge, prove_ne
 from onnxwright.errors import ExpressionError, LimitError, ShapeError
 
 MAX_OPERANDS = 32
@@ -15,12 +15,12 @@ MAX_OPERANDS = 32
 
 def minimum(first: Dim, *others: Dim) -> Dim:
     """The least of some values that fit in an int64."""
-    return _extreme("min", as_dim(first), *map(as_dim, others))
+    return extreme("min", as_dim(first), *map(as_dim, others))
 
 
 def maximum(first: Dim, *others: Dim) -> Dim:
     """The greatest of some values that fit in an int64."""
-    return _extreme("max", as_dim(first), *map(as_dim, others))
+    return extreme("max", as_dim(first), *map(as_dim, others))
 
 
 def _check_count(op: Op, operands: list[Dim]) -> None:
@@ -46,12 +46,17 @@ def _flatten(op: Op, dim: Dim) -> Iterator[Dim]:
 
 
 @lru_cache(MEMO_SIZE)
-def _extreme(op: Op, *dims: Dim) -> Dim:
-    def beats(a: Dim, b: Dim) -> bool:
-        return fits_below(a, b) if op == "min" else fits_below(b, a)
+def extreme(op: Op, *dims: Dim) -> Dim:
+    """A min or a max, without the operands that another one provably beats."""
 
+    def beats(a: Dim, b: Dim) -> bool:
+        return prove_ge(b, a) if op == "min" else prove_ge(a, b)
+
+    neutral = MAX_SIZE if op == "min" else -MAX_SIZE - 1  # no int64 passes it
+    if any(isinstance(dim, Expr) for dim in dims):
+        dims = tuple(dim for dim in dims if dim != neutral)
     kept: list[Dim] = []
-    for dim in sorted({part for dim in dims for part in _flatten(op, dim)}, key=order):
+    for dim in sorted({part for given in dims for part in _flatten(op, given)}, key=order):
         if not any(beats(other, dim) for other in kept):
             kept = [*(other for other in kept if not beats(dim, other)), dim]
             _check_count(op, kept)
@@ -67,8 +72,11 @@ def broadcast(*dims: Dim) -> Dim:
 
 
 def _follows(dim: Dim, leader: Dim) -> bool:
-    """Whether `dim` is 1 wherever the symbol `leader` is, as min(n, 512) is. It then never decides a broadcast."""
-    if dim is leader or not isinstance(leader, Expr) or symbols(dim) != (leader,):
+    """Whether `dim` is 1 wherever `leader` is, as min(n, 512) is. It then never decides a broadcast."""
+    if isinstance(dim, Expr) and dim.op in ("min", "max") and leader in dim.operands:
+        others = [operand for operand in dim.operands if operand != leader]
+        return all(prove_ge(other, 1) if dim.op == "min" else prove_ge(1, other) for other in others)
+    if dim is leader or symbols(dim) != (leader,):
         return False
     try:
         return evaluate(dim, {leader: 1}) == 1

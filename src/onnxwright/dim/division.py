@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import lru_cache
 from math import gcd
 
-from onnxwright.dim.choice import maximum
+from onnxwright.dim.choice import extreme, maximum
 from onnxwright.dim.evaluation import divide
 from onnxwright.dim.expr import MEMO_SIZE, Dim, Expr, Op, as_dim, constant_term, make_atom, terms
 from onnxwright.dim.polynomial import common_factor, content, exact_div, leads_negative, long_division, split
@@ -48,6 +48,9 @@ def trunc_div(a: Dim, b: Dim) -> Dim:
         return quotient
     if prove_ge(b, 0) and prove_gt(a, -b):  # all the negative dividends give 0
         return floor_div(maximum(a, 0), b)
+    shared = common_factor(a, b)
+    if shared != ((), 1):
+        return trunc_div(split(a, shared)[0], split(b, shared)[0])
     return _quotient_atom("trunc", a, b)
 
 
@@ -80,6 +83,8 @@ def _floor_of_remainder(rest: Dim, constant: int, b: int) -> Dim:
         return _floor_by_constant(split(rest, ((), shared))[0] + constant // shared, b // shared)
     if leads_negative(rest):  # (-x)//b == -((x+b-1)//b)
         return -_floor_by_constant(b - 1 - constant - rest, b)
+    if (spread := _floor_of_clamp(rest, constant, b)) is not None:
+        return spread
     for factors, sign in terms(rest):
         if len(factors) == 1 and abs(sign) == 1 and factors[0].op == "floor":
             dividend, divisor = factors[0].operands
@@ -87,6 +92,14 @@ def _floor_of_remainder(rest: Dim, constant: int, b: int) -> Dim:
                 inner = dividend if sign > 0 else divisor - 1 - dividend
                 return _floor_by_constant(inner + divisor * (rest - sign * factors[0] + constant), divisor * b)
     return _quotient_atom("floor", rest + constant, b)
+
+
+def _floor_of_clamp(rest: Dim, constant: int, b: int) -> Dim | None:
+    """max(x,3)//2 == max(x//2,1), as division keeps order. The strides on both sides of a clamp can then merge."""
+    ((clamp, *cofactors), scale), *others = terms(rest)
+    if cofactors or others or clamp.op not in ("min", "max") or isinstance(clamp.operands[-1], Expr):
+        return None
+    return extreme(clamp.op, *[_floor_by_constant(scale * operand + constant, b) for operand in clamp.operands])
 
 
 @lru_cache(MEMO_SIZE)

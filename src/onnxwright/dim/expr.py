@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache, reduce
+from functools import lru_cache
 from operator import attrgetter, index
 from threading import Lock
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, get_args
 from weakref import WeakValueDictionary
 
 from onnxwright.errors import ExpressionError, LimitError
@@ -26,8 +26,7 @@ Monomial: TypeAlias = tuple["Expr", ...]
 """A product of atoms, in canonical order. The empty one stands for 1."""
 Term: TypeAlias = tuple[Monomial, int]
 
-_RANKS = {op: rank for rank, op in enumerate(("symbol", "anonymous", "floor", "ceil", "trunc", "min", "max"), 1)}
-_RANKS |= {"broadcast": 8, "sum": 9}
+_RANKS = {op: rank for rank, op in enumerate(get_args(Op))}
 
 
 class Expr:
@@ -39,6 +38,7 @@ class Expr:
     __slots__ = ("__weakref__", "_symbols", "_terms", "depth", "high", "key", "length", "low", "name", "op", "operands")
 
     op: Op
+    """A "ceil" needs a symbolic divisor: with a constant one, CeilToInt(x,2) is the "floor" (x+1)//2."""
     name: str
     """A symbol's name, or an anonymous symbol's label; otherwise empty."""
     operands: tuple[Dim, ...]
@@ -119,7 +119,7 @@ def as_dim(value: Dim) -> Dim:
 
 def order(dim: Dim) -> tuple[Any, ...]:
     """A key that sorts dimensions the same way in every process. Constants come last."""
-    return dim.key if isinstance(dim, Expr) else (10, dim)
+    return dim.key if isinstance(dim, Expr) else (len(_RANKS), dim)
 
 
 def length(dim: Dim) -> int:
@@ -247,7 +247,10 @@ def product(dims: Iterable[Dim]) -> Dim:
             unknown.append(dim)
         else:
             constant *= index(dim)
-    return reduce(multiply, unknown, constant)
+    result: Dim = constant
+    for dim in unknown:
+        result = multiply(result, dim)
+    return result
 
 
 def _symbol(op: Op, name: str, low: int | None, high: int | None) -> Expr:

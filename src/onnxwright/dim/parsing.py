@@ -8,13 +8,15 @@ from typing import NoReturn
 
 from onnxwright.dim.choice import broadcast, maximum, minimum
 from onnxwright.dim.division import ceil_div, floor_div, trunc_div
-from onnxwright.dim.expr import MAX_BITS, MAX_DEPTH, Dim, Expr, anonymous, from_terms, symbol, terms
+from onnxwright.dim.expr import MAX_BITS, Dim, Expr, anonymous, from_terms, symbol, terms
 from onnxwright.errors import ExpressionError, LimitError, ShapeError
 
 MAX_TEXT = 100_000
+MAX_PARENTHESES = 100
 _TOKEN = r"""[0-9]+|\??(?:"(?:[^"]|"")*"|'(?:[^']|'')*'|[^\W\d][\w.]*)|//|\S"""
 _DIVISIONS: dict[str, Callable[..., Dim]] = {"CeilToInt": ceil_div, "TruncToInt": trunc_div}
-_FUNCTIONS = _DIVISIONS | {"min": minimum, "max": maximum, "Min": minimum, "Max": maximum, "broadcast": broadcast}
+_CHOICES: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
+_FUNCTIONS = _DIVISIONS | _CHOICES
 
 
 def parse(text: str, known_names: Iterable[str | Expr] = ()) -> Dim:
@@ -64,8 +66,8 @@ class _Parser:
 
     def _sum(self) -> Dim:
         self.depth += 1
-        if self.depth > 2 * MAX_DEPTH:
-            raise LimitError(f"a dimension expression has more than {2 * MAX_DEPTH} levels of parentheses")
+        if self.depth > MAX_PARENTHESES:
+            raise LimitError(f"a dimension expression has more than {MAX_PARENTHESES} levels of parentheses")
         addends = list(terms(self._product()))
         while sign := self._accept("+", "-"):
             addends += [(factors, scale if sign == "+" else -scale) for factors, scale in terms(self._product())]

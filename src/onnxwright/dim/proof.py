@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from onnxwright.dim.expr import (
-    MAX_SIZE,
     MEMO_SIZE,
     Dim,
     Expr,
@@ -134,13 +133,16 @@ def _is_made_of_sizes(dim: Dim) -> bool:
     if not isinstance(dim, Expr):
         return abs(dim) < 2**31
     if dim.op == "sum":
-        return all(_is_made_of_sizes(part) for factors, scale in terms(dim) for part in (scale, *factors))
+        return all(_is_made_of_sizes(scale) and all(map(_is_made_of_sizes, factors)) for factors, scale in terms(dim))
     return all(map(_is_made_of_sizes, dim.operands)) if dim.operands else dim.low >= 0
 
 
+@lru_cache(MEMO_SIZE)
 def _exceeds_by(a: Dim, b: Dim, margin: int) -> bool:
     if interval(a)[0] - interval(b)[1] >= margin:
         return True
+    if interval(a)[1] - interval(b)[0] < margin:
+        return False
     try:
         difference = a - b
         constant = constant_term(difference)
@@ -148,7 +150,7 @@ def _exceeds_by(a: Dim, b: Dim, margin: int) -> bool:
             return True
     except LimitError:
         return False
-    return interval(difference)[1] >= margin and _lowest(difference, margin) >= margin
+    return _lowest(difference, margin) >= margin
 
 
 def prove_ge(a: Dim, b: Dim) -> bool:
@@ -175,10 +177,3 @@ def prove_ne(a: Dim, b: Dim) -> bool:
     if isinstance(difference, int):
         return difference != 0
     return constant_term(difference) % content(difference) != 0 or prove_gt(a, b) or prove_gt(b, a)
-
-
-def fits_below(dim: Dim, limit: Dim) -> bool:
-    """`prove_ge(limit, dim)` for two values that the model holds as int64, which cannot pass the ends of that type."""
-    if isinstance(limit, int) != isinstance(dim, int) and (limit == MAX_SIZE or dim == -MAX_SIZE - 1):
-        return True
-    return _exceeds_by(limit, dim, 0)

@@ -32,6 +32,11 @@ def substitute(dim: Dim, mapping: Mapping[Expr, Dim]) -> Dim:
             return dim
         products = [product([scale, *(replaced[atom] for atom in factors)]) for factors, scale in terms(dim)]
         return from_terms(term for part in products for term in terms(part))
+    if dim.op == "broadcast" and len(dim.operands) > 2:
+        for atom, value in mapping.items():  # broadcast(a,b) is a part of broadcast(a,b,c)
+            if atom.op == "broadcast" and set(atom.operands) < set(dim.operands):
+                others = [substitute(part, mapping) for part in dim.operands if part not in atom.operands]
+                return broadcast(value, *others)
     operands = tuple(substitute(operand, mapping) for operand in dim.operands)
     return dim if operands == dim.operands else _BUILDERS[dim.op](*operands)
 
