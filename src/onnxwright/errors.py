@@ -55,3 +55,11 @@ class ReplayError(OnnxwrightError):
 
 class Declined(OnnxwrightError):
     """Raised inside a pattern to leave the graph alone. The message is the reason that the report shows."""
+
+
+class UnsupportedError(BuildError):
+    """An operator, attribute or element type that the model's opset does not have."""
+
+
+class SourceChangedError(ModelError):
+    """A file that holds weights has changed, or gone, since the model was loaded."""

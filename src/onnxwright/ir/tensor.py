@@ -11,16 +11,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from onnxwright.errors import Declined
+
 Array: TypeAlias = NDArray[Any]
 
 SMALL_BYTES = 4096
 """A tensor up to this size is read freely. A larger one is a weight: it stays where it is until the model is saved."""
+
+KNOWN_ELEM_TYPES = frozenset(helper.get_all_tensor_dtypes())
+"""Those of the installed onnx. A tensor of a newer type has bytes, but no array."""
 
 _PACKED_BITS = {"UINT4": 4, "INT4": 4, "FLOAT4E2M1": 4, "UINT2": 2, "INT2": 2, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
 
 
 @cache
 def dtype_of(elem_type: int) -> np.dtype[Any]:
+    if elem_type not in KNOWN_ELEM_TYPES:
+        raise Declined(f"the installed onnx does not know element type {elem_type}")
     return np.dtype(helper.tensor_dtype_to_np_dtype(elem_type))
 
 
@@ -31,39 +38,42 @@ def elem_type_of(dtype: DTypeLike) -> int:
 
 @cache
 def _bits(elem_type: int) -> int:
-    return _PACKED_BITS.get(TensorProto.DataType.Name(elem_type)) or 8 * dtype_of(elem_type).itemsize
+    whole_bytes = dtype_of(elem_type).itemsize
+    return _PACKED_BITS.get(TensorProto.DataType.Name(elem_type), 8 * whole_bytes)
 
 
 def byte_size(elem_type: int, shape: tuple[int, ...]) -> int:
     return (prod(shape) * _bits(elem_type) + 7) // 8
 
 
-def _is_plain(elem_type: int) -> bool:
+def is_plain(elem_type: int) -> bool:
     """Whether NumPy lays the type out as ONNX's `raw_data` does."""
     return elem_type != TensorProto.STRING and _bits(elem_type) >= 8
 
 
 def decode(data: bytes | bytearray | memoryview, elem_type: int, shape: tuple[int, ...]) -> Array:
     """The array that ONNX's `raw_data` stands for."""
-    if _is_plain(elem_type):
+    if is_plain(elem_type):
         return np.frombuffer(data, dtype_of(elem_type)).reshape(shape)
     return numpy_helper.to_array(TensorProto(data_type=elem_type, dims=shape, raw_data=bytes(data)))
 
 
 def encode(array: Array) -> bytes:
     """An array of numbers as ONNX's `raw_data`."""
-    return array.tobytes() if _is_plain(elem_type_of(array.dtype)) else numpy_helper.from_array(array).raw_data
+    return array.tobytes() if is_plain(elem_type_of(array.dtype)) else numpy_helper.from_array(array).raw_data
 
 
 class Tensor:
     """An immutable constant. Subclasses say where the contents are: in memory, in a file, or in a recipe."""
 
-    __slots__ = ("elem_type", "nbytes", "shape", "source_id")
+    __slots__ = ("elem_type", "nbytes", "notes", "shape", "source_id")
 
-    def __init__(self, elem_type: int, shape: tuple[int, ...]) -> None:
+    def __init__(self, elem_type: int, shape: tuple[int, ...], nbytes: int | None = None) -> None:
         self.elem_type = elem_type
         self.shape = shape
-        self.nbytes = byte_size(elem_type, shape)
+        self.nbytes = byte_size(elem_type, shape) if nbytes is None else nbytes
+        self.notes = b""
+        """An initializer's doc string and metadata, as a serialized `TensorProto`."""
         self.source_id: int | None = None
         """Its number among the tensors of the source model, by which records name it."""
 
@@ -98,7 +108,7 @@ class MemoryTensor(Tensor):
     __slots__ = ("_array", "_data")
 
     def __init__(self, elem_type: int, shape: tuple[int, ...], contents: Array | bytes) -> None:
-        super().__init__(elem_type, shape)
+        super().__init__(elem_type, shape, len(contents) if isinstance(contents, bytes) else None)
         self._data = contents
         self._array = None if isinstance(contents, bytes) else contents
 

@@ -1,0 +1,28 @@
+"""Models in and out of files and protos, and their text form."""
+
+from onnxwright.serde.attributes import attribute_proto, attribute_value
+from onnxwright.serde.functions import find_function, instantiate
+from onnxwright.serde.loading import load
+from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx, printable
+from onnxwright.serde.saving import save
+from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
+from onnxwright.serde.types import type_proto
+from onnxwright.serde.writer import node_to_proto, to_proto
+
+__all__ = [
+    "attribute_proto",
+    "attribute_value",
+    "find_function",
+    "instantiate",
+    "load",
+    "node_to_proto",
+    "pretty_model",
+    "pretty_node",
+    "pretty_onnx",
+    "printable",
+    "save",
+    "tensor_from_proto",
+    "tensor_to_proto",
+    "to_proto",
+    "type_proto",
+]

@@ -1,0 +1,95 @@
+"""Loads a model from a file or a proto."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from onnxwright.errors import LimitError, ModelError, UsageError
+from onnxwright.ir import Model
+from onnxwright.serde.formats import read_file
+from onnxwright.serde.protos import check_text, copy_without, find_all
+from onnxwright.serde.reader import Reader, standard_domain
+from onnxwright.serde.storage import LoadedModel, Origin
+from onnxwright.serde.tensors import embed_data
+
+
+def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLike[str] | None = None) -> Model:
+    """Read a model, and leave its large tensors on disk. The result shares nothing with a proto that it came from.
+
+    External data is looked for in `base_dir`, by default the file's folder.
+    """
+    folder = None if base_dir is None else Path(base_dir).resolve()
+    if isinstance(source, ModelProto):
+        graph = copy_without(source.graph, "initializer")
+        return _build(source, graph, source.graph.initializer, Origin(folder))
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a model must be a path or a ModelProto, not {type(source).__name__}")
+    path = Path(source)
+    try:
+        origin = Origin(folder or path.parent.resolve(), path.absolute())
+        proto = read_file(path, origin)
+        return _build(proto, proto.graph, proto.graph.initializer, origin)
+    except (ModelError, LimitError) as error:
+        raise type(error)(f"{os.fspath(source)!r}: {error}") from error.__cause__
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """All that is built here lives on, so the garbage collector would go through it again and again for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_collection()
+def _build(proto: ModelProto, graph: GraphProto, initializers: Iterable[TensorProto], origin: Origin) -> Model:
+    """`graph` is ours to keep. `proto` and the initializers may be the caller's."""
+    if not proto.HasField("graph"):
+        raise ModelError("is not an ONNX model: it has no graph")
+    opsets = {standard_domain(entry.domain): entry.version for entry in proto.opset_import}
+    source = copy_without(proto, "graph", "opset_import", "ir_version", "functions")
+    functions = [copy_without(function) for function in proto.functions]
+    for message in (*functions, *source.training_info):
+        embed_data(message, origin)
+
+    bindings = [(*info.initialization_binding, *info.update_binding) for info in source.training_info]
+    variables = {binding.key for binding in chain.from_iterable(bindings)}
+    reader = Reader(proto.ir_version, origin)
+    try:
+        main = reader.graph(graph, initializers, variables=variables)
+    except TypeError:  # protobuf gives bytes for a string that is not UTF-8
+        check_text(graph)
+        raise
+    model = LoadedModel(main, opsets, proto.ir_version, source)
+    model.origin, model.tensors, model.functions = origin, reader.tensors, functions
+    _keep_named(model)
+    return model
+
+
+def _keep_named(model: Model) -> None:
+    """Keep the values that quantization annotations and training refer to by name."""
+    assert model.source is not None
+    names = []
+    for graph in model.graph.walk():
+        for note in graph.source.quantization_annotation if graph.source else ():
+            names += [note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names)]
+    for info in model.source.training_info:
+        names += [
+            text for entry in (*info.initialization_binding, *info.update_binding) for text in (entry.key, entry.value)
+        ]
+        names += [name for node in find_all(info, NodeProto) for name in node.input]
+        names += [output.name for graph in find_all(info, GraphProto) for output in graph.output]
+    for name in dict.fromkeys(names):
+        if name in model.values:
+            model.keep(model.values[name])

@@ -1,0 +1,49 @@
+"""What works on any proto, by reflection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+from onnx import TensorProto
+
+from onnxwright.errors import ModelError
+
+M = TypeVar("M", bound=Message)
+
+
+def copy_without(message: M, *names: str) -> M:
+    if len(UnknownFieldSet(message)):  # fields of a newer ONNX, which only a whole copy takes along
+        copy = type(message)()
+        copy.CopyFrom(message)
+        for name in names:
+            copy.ClearField(name)
+        return copy
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in names})
+
+
+def walk(root: Message) -> Iterator[Message]:
+    """A message and all within it, except within tensors, whose data the walk would copy."""
+    messages = [root]
+    for message in messages:
+        yield message
+        if not isinstance(message, TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type is not None:
+                    messages += [value] if isinstance(value, Message) else value
+
+
+def find_all(root: Message, kind: type[M]) -> Iterator[M]:
+    return (message for message in walk(root) if isinstance(message, kind))
+
+
+def check_text(root: Message) -> None:
+    """Raise the error that names the first string that is not UTF-8."""
+    for message in walk(root):
+        for field, value in message.ListFields():
+            if field.type == field.TYPE_STRING:
+                for text in [value] if isinstance(value, str | bytes) else value:
+                    if isinstance(text, bytes):
+                        raise ModelError(f"{text[:80]!r}, a {field.full_name}, is not UTF-8")

@@ -1,0 +1,143 @@
+"""Weights that stay on disk, and the files that hold them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from onnxwright.errors import ModelError, SourceChangedError
+from onnxwright.ir import Array, Model, Tensor, byte_size
+from onnxwright.ir.tensor import decode, is_plain
+
+CHUNK_BYTES = 1 << 20
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class SourceFile:
+    """A file as it was when the model was loaded. It is opened anew for each read: a model can have thousands."""
+
+    def __init__(self, path: Path, status: os.stat_result, is_external: bool) -> None:
+        self.path = path
+        self.status = status
+        self.is_external = is_external
+        self._held: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._open() as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def hold(self) -> None:
+        """Keep the contents readable, though we are about to replace the file."""
+        if self._held is not None:
+            return
+        with self._open() as file:
+            if os.name == "nt":  # where an open file cannot be replaced
+                held: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+                shutil.copyfileobj(file, held, CHUNK_BYTES)
+            else:
+                held = os.fdopen(os.dup(file.fileno()), "rb")
+        weakref.finalize(self, held.close)
+        self._held = held
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        if self._held is not None:
+            with self._lock:
+                yield self._held
+            return
+        try:
+            with open(self.path, "rb") as file:
+                yield file
+                # Only a check after the read also covers a change during it.
+                changed = _version(os.fstat(file.fileno())) != _version(self.status)
+        except OSError as error:
+            raise SourceChangedError(f"cannot read weights from {str(self.path)!r}: {error.strerror}") from error
+        if changed:
+            raise SourceChangedError(f"{str(self.path)!r} has changed since the model was loaded; load it again")
+
+
+class FileTensor(Tensor):
+    """A range of a file that holds `raw_data`."""
+
+    __slots__ = ("file", "offset")
+
+    def __init__(self, elem_type: int, shape: tuple[int, ...], file: SourceFile, offset: int, nbytes: int) -> None:
+        super().__init__(elem_type, shape, nbytes)
+        self.file = file
+        self.offset = offset
+
+    def array(self) -> Array:
+        return decode(self.file.read(self.offset, self.nbytes), self.elem_type, self.shape)
+
+    def rows(self, start: int, stop: int) -> Array:
+        count, *row_shape = self.shape
+        start, stop, _ = slice(start, stop).indices(count)
+        stop = max(start, stop)
+        # Packed rows start on a byte at least every eighth row.
+        first = start if is_plain(self.elem_type) else start - start % 8
+        begin, end = (byte_size(self.elem_type, (rows, *row_shape)) for rows in (first, stop))
+        data = self.file.read(self.offset + begin, end - begin)
+        return decode(data, self.elem_type, (stop - first, *row_shape))[start - first :]
+
+    def chunks(self) -> Iterator[bytes]:
+        for done in range(0, self.nbytes, CHUNK_BYTES):
+            yield self.file.read(self.offset + done, min(CHUNK_BYTES, self.nbytes - done))
+
+
+class Origin:
+    """The files that a model comes from."""
+
+    def __init__(self, folder: Path | None = None, path: Path | None = None) -> None:
+        self.folder = folder
+        """What the locations of external data are relative to."""
+        self.path = path
+        """The model's file as it was named, which may be a link."""
+        self.file: SourceFile | None = None
+        self.data_files: dict[str, SourceFile] = {}
+        """By location."""
+
+    def data_file(self, location: str) -> SourceFile:
+        if location not in self.data_files:
+            try:
+                path = self._resolve(location)
+                status = path.stat()
+            except (OSError, RuntimeError) as error:  # `RuntimeError` is a loop of links
+                reason = getattr(error, "strerror", error)
+                raise ModelError(f"its data file {location!r} cannot be read: {reason}") from error
+            if not stat.S_ISREG(status.st_mode):
+                raise ModelError(f"its data file {location!r} is not a regular file")
+            self.data_files[location] = SourceFile(path, status, is_external=True)
+        return self.data_files[location]
+
+    def _resolve(self, location: str) -> Path:
+        """A model must not make us copy just any file into the result, by its location or by a link."""
+        if self.folder is None:
+            raise ModelError(f"its data is in the file {location!r}; pass the model's path, or its folder as base_dir")
+        relative = PureWindowsPath(location)  # which takes either kind of slash, wherever the model was made
+        if not relative.anchor and "\0" not in location:
+            # The model may be a link too: to its real folder, or like its data into the blobs of a Hugging Face cache.
+            real_folder = self.file.path.parent if self.file else self.folder
+            named = self.folder.joinpath(*relative.parts)
+            path = (named if os.path.lexists(named) else real_folder.joinpath(*relative.parts)).resolve()
+            if path.is_relative_to(self.folder) or path.is_relative_to(real_folder):
+                return path
+        raise ModelError(f"its data file {location!r} is outside the model's folder")
+
+
+class LoadedModel(Model):
+    """A model that knows its files, which `save` must not damage."""
+
+    origin: Origin
