@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter, index
 from threading import Lock
@@ -148,12 +148,18 @@ def symbols(dim: Dim) -> tuple[Expr, ...]:
     return (dim._symbols or (dim,)) if isinstance(dim, Expr) else ()
 
 
+def inner_atoms(atom: Expr) -> Iterator[Expr]:
+    """The atoms in the operands of `atom`, at any depth, with repeats."""
+    for operand in atom.operands:
+        for factors, _ in terms(operand):
+            for factor in factors:
+                yield factor
+                yield from inner_atoms(factor)
+
+
 def contains(dim: Dim, atom: Expr) -> bool:
     """Whether `atom` occurs in `dim`, at any depth."""
-    if not isinstance(dim, Expr) or dim.depth <= atom.depth:
-        return dim is atom
-    parts = dim.operands or [factor for factors, _ in dim._terms for factor in factors]
-    return any(contains(part, atom) for part in parts)
+    return any(factor is atom or atom in inner_atoms(factor) for factors, _ in terms(dim) for factor in factors)
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()

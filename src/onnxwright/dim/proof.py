@@ -11,7 +11,7 @@ from onnxwright.dim.expr import (
     Expr,
     as_dim,
     constant_term,
-    contains,
+    inner_atoms,
     interval,
     terms,
 )
@@ -20,6 +20,8 @@ from onnxwright.errors import LimitError
 
 _STEPS = 40
 """How many atoms one search may eliminate. Past that it settles for the bound that it has."""
+_TRIES = 4
+"""How many atoms one step may look at, to find one whose slope has a known sign."""
 _ENDLESS = 2**63 - 2**32
 """Exporters write "no end" as a constant near ±2**63. No sum or product of real sizes comes that close."""
 
@@ -55,19 +57,22 @@ class _Search:
     def _sign(self, dim: Dim) -> int:
         return 1 if self.lowest(dim, 0) >= 0 else -1 if self.lowest(-dim, 0) >= 0 else 0
 
-    def _estimates(self, dim: Expr) -> Iterator[_Estimate]:
+    def _next_atom(self, dim: Expr) -> tuple[Expr, Dim, int, Dim] | None:
+        """(atom, slope, sign of the slope, rest) with dim == slope * atom + rest, for the best atom to replace."""
         atoms = top_atoms(dim)
-        linear = []
-        for atom in atoms:
+        inner = {part for atom in atoms for part in inner_atoms(atom)}
+        picking = {atom for factors, scale in terms(dim) for atom in factors if atom.op == _picks(scale)}
+        # Splitting into cases loses nothing, so it goes before an estimate that must pick one operand.
+        for atom in sorted(atoms, key=lambda atom: (atom in inner, not atom.operands, atom in picking))[:_TRIES]:
             slope, rest = split(dim, ((atom,), 1))
-            inner = any(other is not atom and contains(other, atom) for other in atoms)
-            if (sign := self._sign(slope)) != 0:
-                # Splitting into cases loses nothing, so it goes before an estimate that must pick one operand.
-                picks = atom.op == ("max" if sign > 0 else "min")
-                linear.append(((inner, not atom.operands, picks), atom, slope, sign, rest))
-        if not linear:
+            if sign := self._sign(slope):
+                return atom, slope, sign, rest
+        return None
+
+    def _estimates(self, dim: Expr) -> Iterator[_Estimate]:
+        if (found := self._next_atom(dim)) is None:
             return
-        _, atom, slope, sign, rest = min(linear, key=lambda entry: entry[0])
+        atom, slope, sign, rest = found
         if atom.op in ("floor", "ceil"):
             yield from _quotient_estimates(atom, slope, sign, rest)
         elif atom.op in ("min", "max", "broadcast"):
@@ -77,6 +82,11 @@ class _Search:
         limit = atom.low if sign > 0 else atom.high
         if abs(limit) < 2**32:
             yield [slope * limit + rest], 1
+
+
+def _picks(sign: int) -> str:
+    """The kind of atom that, times a number of this sign, is bounded from below by any one of its operands."""
+    return "max" if sign > 0 else "min"
 
 
 def _has_exact_interval(dim: Expr) -> bool:
@@ -105,7 +115,7 @@ def _choice_estimates(atom: Expr, slope: Dim, sign: int, rest: Dim) -> Iterator[
     """A min, max or broadcast is one of its operands; in one direction, any single operand bounds it."""
     cases = [slope * operand + rest for operand in atom.operands]
     op = "max" if atom.op == "broadcast" and atom.low >= 1 else atom.op
-    if op == ("max" if sign > 0 else "min"):
+    if op == _picks(sign):
         yield from (([case], 1) for case in cases)
     else:
         yield cases, 1
@@ -143,14 +153,17 @@ def _exceeds_by(a: Dim, b: Dim, margin: int) -> bool:
         return True
     if interval(a)[1] - interval(b)[0] < margin:
         return False
+    constant = constant_term(a) - constant_term(b)
     try:
-        difference = a - b
-        constant = constant_term(difference)
-        if constant >= _ENDLESS and _is_made_of_sizes(difference - constant):
+        if constant >= _ENDLESS and _is_made_of_sizes(a - b - constant):
             return True
+        if isinstance(a, int):
+            return bounds(b)[1] <= a - margin
+        if isinstance(b, int):
+            return _lowest(a, b + margin) >= b + margin
+        return _lowest(a - b, margin) >= margin
     except LimitError:
         return False
-    return _lowest(difference, margin) >= margin
 
 
 def prove_ge(a: Dim, b: Dim) -> bool:
