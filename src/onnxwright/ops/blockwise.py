@@ -6,6 +6,7 @@ Making a `Method` checks shapes, types and indices without reading a weight, and
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from string import ascii_letters
 from typing import Any, NamedTuple
@@ -124,7 +125,7 @@ def _groups(old: tuple[int, ...], new: tuple[int, ...]) -> list[tuple[slice, sli
     old_ends = {prod(old[:end]): end for end in range(len(old) + 1)}
     new_ends = {prod(new[:end]): end for end in range(len(new) + 1)}
     ends = [(0, 0), *[(end, new_ends[size]) for size, end in old_ends.items() if size in new_ends]]
-    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in zip(ends, ends[1:])]
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in pairwise(ends)]
 
 
 def _span(box: Box, shape: tuple[int, ...]) -> range:
@@ -362,7 +363,16 @@ ELEMENTWISE = (
 METHODS: dict[str, Callable[[Call], Method]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), reshape),
-    "Concat": concat, "ConstantOfShape": constant, "Expand": expand, "Transpose": transpose,
-    "Gather": gather, "Pad": pad, "Slice": slice_, "Split": split, "Tile": tile,
-    "Einsum": einsum_, "MatMul": matmul, "ReduceSum": reduce_sum,
+    "Concat": concat,
+    "ConstantOfShape": constant,
+    "Expand": expand,
+    "Transpose": transpose,
+    "Gather": gather,
+    "Pad": pad,
+    "Slice": slice_,
+    "Split": split,
+    "Tile": tile,
+    "Einsum": einsum_,
+    "MatMul": matmul,
+    "ReduceSum": reduce_sum,
 }

@@ -112,7 +112,7 @@ def _is_exact(call: Call) -> bool:
 
 
 def _byte_size(type_: Type) -> int | None:
-    if type_.shape is None or not all([type(size) is int for size in type_.shape]):
+    if type_.shape is None or not all(type(size) is int for size in type_.shape):
         return None
     shape = cast("tuple[int, ...]", type_.shape)
     return byte_size(type_.elem_type, shape) if type_.elem_type else 8 * prod(shape)
@@ -124,12 +124,12 @@ def _compute(call: Call, output_types: Sequence[Type]) -> list[Tensor] | None:
         return [MemoryTensor.of(call.run(stand_in(inputs[0])))]
     sizes = [_byte_size(type_) for type_ in output_types]
     largest = max([size or 0 for size in sizes], default=0)
-    modest = all([tensor is None or tensor.nbytes <= MODEST_BYTES for tensor in inputs]) and largest <= MODEST_BYTES
+    modest = all(tensor is None or tensor.nbytes <= MODEST_BYTES for tensor in inputs) and largest <= MODEST_BYTES
     if op not in METHODS:
         if largest > MAX_WHOLE_BYTES or (None in sizes and op not in _SIZE_BOUNDED_BY_INPUTS and _can_grow(call)):
             return None
     elif None in sizes:
-        modest = modest and all([recipe.nbytes <= MODEST_BYTES for recipe in _recipes(call)])
+        modest = modest and all(recipe.nbytes <= MODEST_BYTES for recipe in _recipes(call))
     if modest:
         arrays = call.kernel(*[None if tensor is None else tensor.array() for tensor in inputs])
         return [MemoryTensor.of(array) for array in arrays]

@@ -1,0 +1,190 @@
+"""Convolutions, as matrix products over a bounded buffer of unfolded windows."""
+
+from __future__ import annotations
+
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from onnxwright.ir import Array
+from onnxwright.ops.kernels.movement import padded
+from onnxwright.ops.kernels.products import centred, matmul
+from onnxwright.ops.kernels.registry import kernel
+from onnxwright.ops.kernels.windows import Window, shared_padding, windows
+
+Ints = tuple[int, ...] | None
+
+BUFFER_ELEMENTS = 1 << 17
+"""Unfolded at once: they are still in the cache when the product reads them."""
+
+_MIN_COLUMNS = 512
+"""BLAS repacks the weights for each product, which only this many positions pay for."""
+
+_MAX_BAND = 128
+"""Past this, the zeros of a band matrix cost more than unfolding does."""
+
+
+@kernel("Conv", wide=True)
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+    out: Array | None = None,
+) -> Array:
+    """`out` may be a slice of a larger array."""
+    axes = windows(x.shape[2:], w.shape[2:], auto_pad, pads, strides, dilations)
+    shape = (len(x), len(w), *[axis.count for axis in axes])
+    if x.shape[1] != w.shape[1] * group or len(w) % group:
+        raise ValueError(f"weights of shape {w.shape} in {group} groups do not fit an input of shape {x.shape}")
+    if out is None:
+        out = np.empty(shape, x.dtype)
+    elif out.shape != shape:
+        raise ValueError(f"a result of shape {shape} does not fit a buffer of shape {out.shape}")
+    if not out.size:
+        return out
+    banded = w.shape[:2] == (group, 1) and len(axes) == 2 and axes[0].reach * axes[1].size <= _MAX_BAND
+    for image, result in zip(x, out):
+        # Zeros in a band matrix would spread an infinity or NaN beyond its windows.
+        (_banded if banded and np.isfinite(image).all() else _unfolded)(image, w, axes, result)
+    if bias is not None:
+        out += bias.reshape(-1, *[1] * len(axes))
+    return out
+
+
+def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+    groups, depth = len(image) // w.shape[1], prod(w.shape[1:])
+    weights = w.reshape(groups, -1, depth)
+    first, line = axes[0], prod(result.shape[2:])
+    rows = min(max(BUFFER_ELEMENTS // (depth * line), -(-_MIN_COLUMNS // line)), first.count)
+    if depth == w.shape[1] and all(axis.stride == 1 and not axis.before + axis.after for axis in axes):
+        rows = first.count  # nothing is copied
+    together = max(BUFFER_ELEMENTS // (depth * line * rows), 1)
+    for start in range(0, first.count, rows):
+        strip = first._replace(count=min(rows, first.count - start), before=first.before - start * first.stride)
+        view = _window_view(image, [strip, *axes[1:]])
+        view = view.reshape(groups, -1, *view.shape[1:])
+        target = result[:, start : start + rows]
+        direct = target[0].flags.c_contiguous
+        sums = (target if direct else np.empty(target.shape, target.dtype)).reshape(groups, weights.shape[1], -1)
+        for group in range(0, groups, together):
+            part = slice(group, group + together)
+            columns = np.ascontiguousarray(view[part]).reshape(-1, depth, sums.shape[2])
+            np.matmul(weights[part], columns, out=sums[part])
+        if not direct:
+            target[...] = sums.reshape(target.shape)
+
+
+def _reached(image: Array, axes: list[Window]) -> Array:
+    """As much of the padded image as the windows cover. A negative `before` skips that much."""
+    index, widths = [slice(None)], [(0, 0)]
+    for axis, length in zip(axes, image.shape[1:]):
+        inside = range(length)[max(-axis.before, 0) : max(axis.reach - axis.before, 0)]
+        before = min(max(axis.before, 0), axis.reach)
+        index.append(slice(inside.start, inside.stop))
+        widths.append((before, axis.reach - before - len(inside)))
+    return padded(image[tuple(index)], widths)
+
+
+def _window_view(image: Array, axes: list[Window]) -> Array:
+    """Indexed by channel, then the element of the window, then its place."""
+    source = _reached(image, axes)
+    steps = list(zip(source.strides[1:], axes))
+    shape = (len(source), *[axis.size for axis in axes], *[axis.count for axis in axes])
+    strides = [step * axis.dilation for step, axis in steps] + [step * axis.stride for step, axis in steps]
+    return as_strided(source, shape, (source.strides[0], *strides), writeable=False)
+
+
+def _banded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+    """A depthwise convolution of a low image: only the width is unfolded, and a band matrix slides down the height.
+
+    That copies the image once for each column of the window, not for each element, and makes a product of matrices
+    where there would be a vector.
+    """
+    down, across = axes
+    band = np.zeros((len(w), down.count, down.reach, across.size), w.dtype)
+    places = np.arange(down.count)[:, None]
+    band[:, places, places * down.stride + np.arange(down.size) * down.dilation] = w
+    height = min(image.shape[1], max(down.reach - down.before, 0))
+    band = band[:, :, down.before : down.before + height].reshape(len(w), down.count, height * across.size)
+    view = _window_view(image, [Window(height, 1, 1, 0, 0, 1), across])[:, :, :, 0]
+    together = max(BUFFER_ELEMENTS // max(view[0].size, 1), 1)
+    for start in range(0, len(w), together):
+        part = slice(start, start + together)
+        columns = np.ascontiguousarray(view[part])
+        np.matmul(band[part], columns.reshape(len(columns), -1, across.count), out=result[part])
+
+
+@kernel("ConvInteger")
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero: Array | None = None,
+    w_zero: Array | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    """In float64, where these sums are exact."""
+    w_zero = None if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1))
+    x, w = centred(x, x_zero, np.float64), centred(w, w_zero, np.float64)
+    return conv(x, w, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides).astype(np.int32)
+
+
+@kernel("ConvTranspose", wide=True)
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    """Each input position adds its window to the result, from which the padding is then cut."""
+    rank, channels = x.ndim - 2, w.shape[1] * group
+    axes, lengths = [], []
+    for index, (count, size) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
+        axis = Window(size, strides[index] if strides else 1, dilations[index] if dilations else 1, 0, 0, count)
+        full = axis.reach + (output_padding[index] if output_padding else 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[index - rank] if output_shape else count * axis.stride
+            before, after = shared_padding(max(full - wanted, 0), auto_pad)
+            full = max(full, wanted)
+        else:
+            before, after = (pads[index], pads[rank + index]) if pads and auto_pad != "VALID" else (0, 0)
+        axes.append(axis._replace(before=before, after=after))
+        lengths.append(full)
+    result = np.zeros((len(x), channels, *lengths), x.dtype)
+    weights = w.reshape(group, len(w) // group, -1).transpose(0, 2, 1)
+    line = max(prod(x.shape[3:]), 1)
+    rows = max(8 * BUFFER_ELEMENTS // (channels * prod(w.shape[2:]) * line), -(-_MIN_COLUMNS // line))
+    for item, start in product(range(len(x)), range(0, x.shape[2], rows)):
+        strip = x[item, :, start : start + rows]
+        spread = matmul(weights, strip.reshape(group, len(w) // group, -1))
+        spread = spread.reshape(channels, *w.shape[2:], *strip.shape[1:])
+        target = result[item, :, start * axes[0].stride :]
+        moved = [axes[0]._replace(count=strip.shape[1]), *axes[1:]]
+        for taps in np.ndindex(*w.shape[2:]):
+            place: Any = (slice(None), *map(Window.tap, moved, taps))
+            target[place] += spread[(slice(None), *taps)]
+    kept: Any = (..., *[slice(axis.before, length - axis.after) for axis, length in zip(axes, lengths)])
+    return result[kept] if bias is None else result[kept] + bias.reshape(-1, *[1] * rank)  # type: ignore[no-any-return]

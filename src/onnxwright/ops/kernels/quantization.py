@@ -1,0 +1,63 @@
+"""Linear quantization. Only the executor runs these: folding leaves them for the runtime to find."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnxwright.ir import Array, dtype_of, elem_type_of
+from onnxwright.ops.kernels.elementwise import cast
+from onnxwright.ops.kernels.registry import along, axis_of, kernel, widened
+
+
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+    """A scale or zero point for the whole tensor, for each slice or for each block, in a shape that broadcasts."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = axis_of(axis, x.ndim)
+    if block_size:
+        return parameter.repeat(block_size, axis)[along(axis, slice(x.shape[axis]))]
+    return parameter.reshape(-1, *[1] * (x.ndim - axis - 1))
+
+
+@kernel("QuantizeLinear")
+def quantize(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Any:
+    dtype = zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
+    steps = np.asarray(widened(x) / _spread(widened(scale), x, axis, block_size))
+    offset = 0 if zero is None else _spread(zero, x, axis, block_size).astype(np.float32)
+    if "int" not in dtype.name:
+        return cast(np.asarray(steps + offset), to=elem_type_of(dtype), saturate=saturate)
+    limits = ml_dtypes.iinfo(dtype)
+    np.rint(steps, out=steps)
+    steps += offset
+    return steps.clip(int(limits.min), int(limits.max), out=steps).astype(dtype)
+
+
+@kernel("DequantizeLinear")
+def dequantize(
+    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Array:
+    result = x.astype(np.float32)
+    if zero is not None:
+        result -= _spread(zero, x, axis, block_size).astype(np.float32)
+    result *= _spread(scale, x, axis, block_size).astype(np.float32)
+    return result.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / np.float32(255) if high != low else 1, np.float32)
+    zero = np.asarray(np.rint(np.clip(-low / scale, 0, 255)), np.uint8)
+    return quantize(x, scale, zero), scale, zero

@@ -1,0 +1,60 @@
+"""The geometry of a sliding window, which convolution and pooling share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    """How a window moves along one spatial axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int  # type: ignore[assignment]
+    """The number of places where it stops."""
+
+    @property
+    def reach(self) -> int:
+        """The length of the padded axis, as far as the windows go."""
+        return (self.count - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+    def tap(self, index: int) -> slice:
+        """The positions on the padded axis that one element of the window visits."""
+        start = index * self.dilation
+        return slice(start, start + self.count * self.stride, self.stride)
+
+
+def shared_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return before, total - before
+
+
+def windows(
+    lengths: Sequence[int],
+    sizes: Sequence[int],
+    auto_pad: str,
+    pads: Sequence[int] | None,
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    ceil_mode: int = 0,
+) -> list[Window]:
+    found, rank = [], len(lengths)
+    for axis, (length, size) in enumerate(zip(lengths, sizes, strict=True)):
+        stride, dilation = strides[axis] if strides else 1, dilations[axis] if dilations else 1
+        span = (size - 1) * dilation + 1
+        if auto_pad.startswith("SAME"):
+            before, after = shared_padding(max((length - 1) // stride * stride + span - length, 0), auto_pad)
+        else:
+            before, after = (pads[axis], pads[rank + axis]) if pads and auto_pad != "VALID" else (0, 0)
+        room = before + length + after - span
+        count = room // stride + 1
+        if ceil_mode and room % stride and count * stride < before + length:  # no window starts in the end padding
+            count += 1
+        if count < 0:
+            raise ValueError(f"a window of {span} does not fit an axis of {length}")
+        found.append(Window(size, stride, dilation, before, after, count))
+    return found
