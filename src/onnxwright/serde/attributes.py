@@ -22,7 +22,7 @@ _READERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.STRINGS: lambda proto: tuple(map(from_bytes, proto.strings)) or None,
 }
 
-_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": np.object_}
+_CONSTANT_TYPES = {"value_float": (float, "float32"), "value_int": (int, "int64"), "value_string": (str, "object")}
 
 
 def attribute_value(proto: AttributeProto, read_tensor: Callable[[TensorProto], Tensor] = tensor_from_proto) -> Any:
@@ -44,15 +44,18 @@ def constant_tensor(attrs: Attributes) -> Tensor | None:
     ((name, value),) = attrs.items()
     if name == "value":
         return value if isinstance(value, Tensor) else None
-    dtype = _CONSTANT_DTYPES.get(name.removesuffix("s"))
-    if isinstance(value, OpaqueAttribute):
-        proto = AttributeProto.FromString(value.proto)
-        value = () if proto.type in (proto.FLOATS, proto.STRINGS) and not proto.ref_attr_name else None
-    items = value if isinstance(value, tuple) else (value,)
-    kind = {np.float32: float, np.int64: int}.get(dtype or np.object_, str)
-    if dtype is None or isinstance(value, tuple) != name.endswith("s") or not all(type(i) is kind for i in items):
+    if name.removesuffix("s") not in _CONSTANT_TYPES:
         return None
-    return MemoryTensor.of(np.array(value, dtype))
+    kind, dtype = _CONSTANT_TYPES[name.removesuffix("s")]
+    if isinstance(value, OpaqueAttribute) and is_empty_list(AttributeProto.FromString(value.proto)):
+        value = ()
+    items = value if name.endswith("s") else (value,)
+    is_valid = type(items) is tuple and all(type(item) is kind for item in items)
+    return MemoryTensor.of(np.array(value, dtype)) if is_valid else None
+
+
+def is_empty_list(opaque: AttributeProto) -> bool:
+    return opaque.type in (opaque.FLOATS, opaque.STRINGS, opaque.TENSORS, opaque.GRAPHS) and not opaque.ref_attr_name
 
 
 def encode_attribute(name: str, value: Any, encode: Callable[[Tensor], list[Piece]] = encode_tensor) -> list[Piece]:

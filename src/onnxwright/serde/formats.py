@@ -5,22 +5,25 @@ from __future__ import annotations
 import os
 import stat
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, serialization
+from onnx import AttributeProto, ModelProto, TensorProto, serialization
 
-from onnxwright.errors import LimitError, ModelError
+from onnxwright.errors import ModelError
 from onnxwright.serde import wire
+from onnxwright.serde.protos import find_all, too_deep
 from onnxwright.serde.skeleton import TruncatedError, read_skeleton
 from onnxwright.serde.storage import Origin, SourceFile
+from onnxwright.serde.tensors import encode_tensor, from_bytes, tensor_from_proto
 
 _OTHER_FILES = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the model; run `git lfs pull`",
-    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
-    b"\x1f\x8b": "is compressed with gzip; unpack it first",
-    b"<!doctype html": "is a web page, not an ONNX model",
-    b"<html": "is a web page, not an ONNX model",
+    b"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
+    b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    b"<!doctype html": "it is a web page, not an ONNX model",
+    b"<html": "it is a web page, not an ONNX model",
 }
 
 
@@ -32,48 +35,60 @@ def text_format(path: Path) -> str | None:
 
 def read_file(path: Path, origin: Origin) -> ModelProto:
     """The model in a file. Its large tensors may be ranges of `origin.file`, which is set here."""
+    name = text_format(path)
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):  # a pipe, which cannot be read twice
                 data = file.read(wire.MAX_MESSAGE_BYTES)
                 _check_start(data[:64])
-                return _parse_text(data, path) if text_format(path) else ModelProto.FromString(data)
-            origin.file = SourceFile(path.resolve(), status, is_external=False)
+                return _parse_text(data, name) if name else ModelProto.FromString(data)
+            origin.file = SourceFile(path.resolve(), status)
             _check_start(file.read(64))
             file.seek(0)
-            if text_format(path):
-                return _parse_text(file.read(), path)
+            if name:
+                return _parse_text(file.read(), name)
             return ModelProto.FromString(read_skeleton(file, status.st_size))
     except OSError as error:
-        raise ModelError(f"cannot be read: {error.strerror}") from error
+        raise ModelError(f"it cannot be read: {error.strerror}") from error
     except TruncatedError:
-        raise ModelError("is truncated, or is not an ONNX model") from None
+        raise ModelError("it is truncated, or is not an ONNX model") from None
     except DecodeError as error:
         if "depth" in str(error).lower():
-            raise LimitError(f"subgraphs or types are nested more than {wire.MAX_NESTING} deep") from None
-        raise ModelError("is damaged, or is not an ONNX model") from None
+            raise too_deep() from None
+        raise ModelError("it is damaged, or is not an ONNX model") from None
 
 
 def _check_start(start: bytes) -> None:
     if not start:
-        raise ModelError("is empty")
+        raise ModelError("the file is empty")
     for signature, problem in _OTHER_FILES.items():
         if start.lower().startswith(signature.lower()):
             raise ModelError(problem)
 
 
-def _parse_text(data: bytes, path: Path) -> ModelProto:
-    name = text_format(path)
-    assert name is not None
+def _parse_text(data: bytes, name: str) -> ModelProto:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that the format is experimental
             return serialization.registry.get(name).deserialize_proto(data.decode("utf-8-sig"), ModelProto())
     except Exception as error:  # each format's parser has errors of its own
-        reason = " ".join(str(error).split())[:300]
-        raise ModelError(f"is not a model in the {name} format: {reason}") from None
+        message = error.args[0] if len(error.args) == 1 else error
+        reason = " ".join((from_bytes(message) if isinstance(message, bytes) else str(message)).split())
+        reason = reason if len(reason) < 240 else f"{reason[:120]} ... {reason[-120:]}"
+        raise ModelError(f"it is not a model in the {name} format: {reason!r}") from None
 
 
 def to_text(proto: ModelProto, name: str) -> bytes:
-    return serialization.registry.get(name).serialize_proto(proto)
+    """ONNX's own syntax leaves out what it cannot express, such as sparse tensors, so it is read back and compared."""
+    with suppress(ModelError, UnicodeDecodeError):
+        text: bytes = serialization.registry.get(name).serialize_proto(proto)
+        if name != "onnxtxt" or _data_of(_parse_text(text, name)) == _data_of(proto):
+            return text
+    raise OSError(f"the {name} format cannot hold this model's tensors or strings exactly; use .textproto or .onnx")
+
+
+def _data_of(proto: ModelProto) -> list[object]:
+    tensors = [wire.join(encode_tensor(tensor_from_proto(tensor))) for tensor in find_all(proto, TensorProto)]
+    others = [repr((a.f, a.floats[:], a.s, a.strings[:])) for a in find_all(proto, AttributeProto)]
+    return [*tensors, *others]

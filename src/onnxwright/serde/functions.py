@@ -9,6 +9,7 @@ from onnx import AttributeProto, FunctionProto
 
 from onnxwright.errors import ModelError
 from onnxwright.ir import Graph, Model, Node, Value, clone_graph
+from onnxwright.serde.protos import naming_faults
 from onnxwright.serde.reader import Reader, Scope, standard_domain
 
 
@@ -68,7 +69,8 @@ def instantiate(function: FunctionProto, call: Node, model: Model) -> tuple[list
     scope = Scope(call.graph, function.node, None, f"{label}/")
     scope.depth = sum(1 for _ in call.graph.scopes()) - 1
     scope.values.update((name, call.input(index)) for index, name in enumerate(function.input) if name)
-    nodes = _CallReader(function, call, model.ir_version).nodes(scope, function.value_info)
+    with naming_faults(function):
+        nodes = _CallReader(function, call, model.ir_version).nodes(scope, function.value_info)
 
     outputs = []
     for name in function.output:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxwright.errors import LimitError, ModelError, UsageError
 from onnxwright.ir import Model
 from onnxwright.serde.formats import read_file
-from onnxwright.serde.protos import check_text, copy_without, find_all
+from onnxwright.serde.protos import copy_without, find_all, naming_faults
 from onnxwright.serde.reader import Reader, standard_domain
 from onnxwright.serde.storage import LoadedModel, Origin
 from onnxwright.serde.tensors import embed_data
@@ -27,15 +27,16 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
     """
     folder = None if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
-        graph = copy_without(source.graph, "initializer")
-        return _build(source, graph, source.graph.initializer, Origin(folder))
+        with naming_faults(source):
+            return _build(source, copy_without(source.graph, "initializer"), Origin(folder))
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"a model must be a path or a ModelProto, not {type(source).__name__}")
     path = Path(source)
     try:
-        origin = Origin(folder or path.parent.resolve(), path.absolute())
+        origin = Origin(folder or Path(os.path.realpath(path.parent)))
         proto = read_file(path, origin)
-        return _build(proto, proto.graph, proto.graph.initializer, origin)
+        with naming_faults(proto):
+            return _build(proto, proto.graph, origin)
     except (ModelError, LimitError) as error:
         raise type(error)(f"{os.fspath(source)!r}: {error}") from error.__cause__
 
@@ -53,10 +54,12 @@ def _no_collection() -> Iterator[None]:
 
 
 @_no_collection()
-def _build(proto: ModelProto, graph: GraphProto, initializers: Iterable[TensorProto], origin: Origin) -> Model:
-    """`graph` is ours to keep. `proto` and the initializers may be the caller's."""
+def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> Model:
+    """`proto` may be the caller's. `graph` is ours to keep, and need not have the initializers."""
     if not proto.HasField("graph"):
-        raise ModelError("is not an ONNX model: it has no graph")
+        raise ModelError("it has no graph, so it is truncated or not an ONNX model")
+    if not proto.opset_import and proto.ir_version >= 3:
+        raise ModelError("it imports no opset, so it is truncated or not a valid model")
     opsets = {standard_domain(entry.domain): entry.version for entry in proto.opset_import}
     source = copy_without(proto, "graph", "opset_import", "ir_version", "functions")
     functions = [copy_without(function) for function in proto.functions]
@@ -66,11 +69,7 @@ def _build(proto: ModelProto, graph: GraphProto, initializers: Iterable[TensorPr
     bindings = [(*info.initialization_binding, *info.update_binding) for info in source.training_info]
     variables = {binding.key for binding in chain.from_iterable(bindings)}
     reader = Reader(proto.ir_version, origin)
-    try:
-        main = reader.graph(graph, initializers, variables=variables)
-    except TypeError:  # protobuf gives bytes for a string that is not UTF-8
-        check_text(graph)
-        raise
+    main = reader.graph(graph, proto.graph.initializer, variables=variables)
     model = LoadedModel(main, opsets, proto.ir_version, source)
     model.origin, model.tensors, model.functions = origin, reader.tensors, functions
     _keep_named(model)

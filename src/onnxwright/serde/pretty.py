@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnxwright.errors import OnnxwrightError, UsageError
 from onnxwright.ir import Model, Node, OpaqueAttribute
 from onnxwright.serde import wire
-from onnxwright.serde.attributes import attribute_value
+from onnxwright.serde.attributes import attribute_value, is_empty_list
 from onnxwright.serde.loading import load
 from onnxwright.serde.reader import standard_domain
 from onnxwright.serde.tensors import tensor_from_proto
@@ -121,8 +121,7 @@ def _attribute(proto: AttributeProto) -> str:
         return _type(proto.tp)
     value = attribute_value(proto)
     if isinstance(value, OpaqueAttribute):
-        is_empty_list = proto.type in (AttributeProto.FLOATS, AttributeProto.STRINGS, AttributeProto.GRAPHS)
-        return "[]" if is_empty_list else f"<{AttributeProto.AttributeType.Name(proto.type).lower()}>"
+        return "[]" if is_empty_list(proto) else f"<{AttributeProto.AttributeType.Name(proto.type).lower()}>"
     if isinstance(value, tuple):
         more = [f"... {len(value)} in all"] if len(value) > _MAX_ITEMS else []
         return f"[{_list([*map(_item, value[:_MAX_ITEMS]), *more])}]"

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, EncodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import TensorProto
 
-from onnxwright.errors import ModelError
+from onnxwright.errors import LimitError, ModelError
+from onnxwright.serde.wire import MAX_NESTING
 
 M = TypeVar("M", bound=Message)
 
@@ -37,6 +39,25 @@ def walk(root: Message) -> Iterator[Message]:
 
 def find_all(root: Message, kind: type[M]) -> Iterator[M]:
     return (message for message in walk(root) if isinstance(message, kind))
+
+
+@contextmanager
+def naming_faults(root: Message) -> Iterator[None]:
+    """Turn protobuf's complaints about a message into ours.
+
+    It gives bytes for a string that is not UTF-8. Checking each string beforehand would double the time to load.
+    """
+    try:
+        yield
+    except TypeError:
+        check_text(root)
+        raise
+    except (DecodeError, EncodeError) as error:  # in a copy, which has the depth limit of the parser
+        raise too_deep() from error
+
+
+def too_deep() -> LimitError:
+    return LimitError(f"subgraphs are nested more than {MAX_NESTING} deep")
 
 
 def check_text(root: Message) -> None:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from sys import intern
 from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnxwright.errors import LimitError, ModelError, UnresolvedInputError
+from onnxwright.errors import ModelError, UnresolvedInputError
 from onnxwright.ir import NO_ATTRIBUTES, Attributes, Graph, Node, Tensor, Value, attributes
 from onnxwright.serde import wire
 from onnxwright.serde.attributes import attribute_value, constant_tensor
 from onnxwright.serde.order import sort_nodes
-from onnxwright.serde.protos import copy_without
+from onnxwright.serde.protos import check_text, copy_without, too_deep
 from onnxwright.serde.storage import Origin
 from onnxwright.serde.tensors import embed_data, notes_of, tensor_from_proto
+from onnxwright.serde.types import dimension_names
 
 NUMBERED_ABOVE = 4096
 """Tensors are numbered as they stand in the file: a graph's initializers, then the tensor attributes of its nodes that
@@ -27,7 +29,11 @@ _GRAPH_CONTENTS = ("node", "name", "initializer", "input", "output", "value_info
 
 
 def standard_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain == "ai.onnx" else intern(domain)
+
+
+def _describe(node: NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
 
 
 class Scope:
@@ -68,10 +74,11 @@ class Scope:
         value = self.values[name] = self.outer.find(name)
         return value
 
-    def need(self, name: str, reader: object) -> Value | None:
+    def need(self, name: str, reader: NodeProto | str) -> Value | None:
         try:
             return self.find(name)
         except KeyError:
+            reader = reader if isinstance(reader, str) else _describe(reader)
             raise UnresolvedInputError(f"{reader} reads {name!r}, which is not defined") from None
 
 
@@ -93,10 +100,10 @@ class Reader:
         variables: Collection[str] = (),
     ) -> Graph:
         """`variables` are the initializers that training updates."""
-        graph = Graph(proto.name, source=copy_without(proto, *_GRAPH_CONTENTS))
+        graph = Graph(intern(proto.name), source=copy_without(proto, *_GRAPH_CONTENTS))
         scope = Scope(graph, proto.node, outer, outer.prefix if outer else "")
         if scope.depth > wire.MAX_NESTING:
-            raise LimitError(f"subgraphs are nested more than {wire.MAX_NESTING} deep")
+            raise too_deep()
         self._sources(proto, initializers, scope, variables)
         graph.nodes = dict.fromkeys(self.nodes(scope, proto.value_info))
         graph.declared_outputs = proto.output[:]
@@ -113,11 +120,20 @@ class Reader:
         for info in proto.input:
             value = inputs[info.name] = scope.define(info.name)
             value.declared = info
-        unfilled = dict(inputs)
+            if any(isinstance(name, bytes) for name in dimension_names(info.type)):
+                check_text(info)
+        unfilled = set(inputs)
+
+        def claim(name: str) -> Value:
+            if name not in unfilled:
+                return scope.define(name)
+            unfilled.remove(name)
+            return inputs[name]
+
         for initializer in initializers:
             name, tensor = initializer.name, self._number(tensor_from_proto(initializer, self.origin))
             tensor.notes = notes_of(initializer)
-            value = unfilled.pop(name, None) or scope.define(name)
+            value = claim(name)
             if name in variables or (name in inputs and self.ir_version >= 4):
                 graph.defaults[value] = tensor
                 if name not in inputs:
@@ -128,8 +144,7 @@ class Reader:
                 graph.constants[value] = None
         for sparse in proto.sparse_initializer:
             embed_data(sparse, self.origin)
-            name = sparse.values.name
-            graph.sparse[unfilled.pop(name, None) or scope.define(name)] = sparse
+            graph.sparse[claim(sparse.values.name)] = sparse
         graph.inputs = [value for value in inputs.values() if value.const is None]
 
     def nodes(self, scope: Scope, notes: Iterable[ValueInfoProto]) -> list[Node]:
@@ -137,13 +152,15 @@ class Reader:
         graph, values, prefix, define, nodes = scope.graph, scope.values, scope.prefix, scope.define, []
         given = set(values)
         for proto in scope.nodes:
-            name, op_type, domain, input_names = proto.name, proto.op_type, proto.domain, proto.input[:]
+            name, op_type, domain, input_names = proto.name, intern(proto.op_type), proto.domain, proto.input[:]
             try:
                 inputs = [values[input_name] for input_name in input_names]
             except KeyError:
-                reader = f"{op_type} node {name or next(iter(proto.output), '')!r}"
-                inputs = [scope.need(input_name, reader) for input_name in input_names]
-            attrs, bodies = self.attributes(proto.attribute[:], scope)
+                inputs = [scope.need(input_name, proto) for input_name in input_names]
+            try:
+                attrs, bodies = self.attributes(proto.attribute[:], scope)
+            except ModelError as error:
+                raise type(error)(f"in {_describe(proto)}: {error}") from None
             domain = domain and standard_domain(domain)
             const = self._constant(attrs) if op_type == "Constant" and not domain else None
             outputs = [define(output, const) if output else None for output in proto.output[:]]
@@ -164,8 +181,10 @@ class Reader:
         values: dict[str, Any] = {}
         bodies: list[Graph] = []
         numbered = len(self.tensors)
+        if len({proto.name for proto in protos}) < len(protos):
+            raise ModelError(f"an attribute is repeated among {sorted(str(proto.name) for proto in protos)}")
         for proto in protos:
-            self.attribute(proto, proto.name, scope, values, bodies)
+            self.attribute(proto, intern(proto.name), scope, values, bodies)
         attrs = attributes(values)
         if b"" not in key and not bodies and numbered == len(self.tensors):
             self._attributes[key] = attrs
@@ -183,6 +202,8 @@ class Reader:
             bodies.append(body)
         if kind in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
             embed_data(proto, self.origin)
+        if not kind and (proto.HasField("g") or proto.HasField("t")):
+            raise ModelError(f"the attribute {name!r} has no type")
         if not graphs:
             values[name] = attribute_value(proto, self._attribute_tensor)
 

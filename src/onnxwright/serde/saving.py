@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -40,12 +39,14 @@ def save(model: Model, path: str | os.PathLike[str], progress: Progress | None =
             _Save(model, Path(path), progress, cleanup).run()
     except OSError as error:
         raise SaveError(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from error
+    except UnicodeEncodeError as error:
+        raise SaveError(f"cannot write {os.fspath(path)!r}: the name {error.object!r} is not valid Unicode") from error
 
 
-def _is_file(path: Path, status: os.stat_result) -> bool:
+def _is_same(first: Path, second: Path) -> bool:
     """By identity, since names differ in case and spelling. A link is not the file that it points to."""
     try:
-        return os.path.samestat(path.lstat(), status)
+        return os.path.samestat(first.lstat(), second.lstat())
     except OSError:
         return False
 
@@ -69,7 +70,7 @@ class _Save:
         self.cleanup = cleanup
         self.done = self.total = 0
         source = self.origin.file
-        self.replaces_source = source is not None and _is_file(path, source.status)
+        self.replaces_source = source is not None and _is_same(path, source.path)
 
     def run(self) -> None:
         if self.path.is_dir():
@@ -107,10 +108,13 @@ class _Save:
         for path in superseded:
             for file in self._source_data(path):
                 file.hold()
-        with ExitStack() as undo:
+        first.touch(exist_ok=False)  # another save may have taken the name meanwhile
+        try:
             os.replace(new_data, first)
-            undo.callback(lambda: new_model.exists() and first.unlink())
             self._commit(new_model)
+        finally:
+            if new_model.exists():
+                first.unlink()
 
         # The save is done. Whatever fails from here on leaves a whole model whose data has a less tidy name.
         self.progress = None
@@ -137,29 +141,28 @@ class _Save:
         if not found:
             return []
         unneeded = _locations(self.path).intersection(found)
-        output = self.path.lstat()
         for other in beside:
-            if other.suffix.lower() == ".onnx" or other.name.startswith(self.path.name):
-                is_output = other.name.lower() == self.path.name.lower() and _is_file(other, output)
-                if not is_output and other.suffix != ".data":
-                    unneeded -= _locations(other)
+            is_output = other.name.lower() == self.path.name.lower() and _is_same(other, self.path)
+            is_model = ".onnx" in other.name.lower() and not other.name.endswith("data")
+            if is_model and not is_output:
+                unneeded -= _locations(other)
         paths = [found[name] for name in sorted(unneeded)]
         return [path for path in paths if self.replaces_source or not self._source_data(path)]
 
     def _source_data(self, path: Path) -> list[SourceFile]:
         """The source's data files that are this file, or that it reaches through this link."""
-        try:
-            status = path.stat()
-        except OSError:
-            return []
-        return [file for file in self.origin.data_files.values() if os.path.samestat(status, file.status)]
+        real = Path(os.path.realpath(path))
+        return [file for file in self.origin.data_files.values() if _is_same(real, file.path)]
 
     def _write(self, pieces: list[Piece]) -> Path:
-        temporary = self.path.with_name(f".onnxwright-{secrets.token_hex(8)}.tmp")
+        temporary = self.path.with_name(f".onnxwright-{os.urandom(8).hex()}.tmp")
         with open(temporary, "xb", buffering=CHUNK_BYTES // 4) as file:
             self.cleanup.callback(temporary.unlink, missing_ok=True)
             with suppress(OSError):  # there may be no earlier output, or no permissions on this file system
                 shutil.copymode(self.path, temporary)
+            if hasattr(os, "posix_fallocate"):
+                with suppress(OSError):  # only a hint, which makes writing faster
+                    os.posix_fallocate(file.fileno(), 0, wire.size(pieces))
             told = self.done
             for chunk in wire.chunks(pieces):
                 self.done += file.write(chunk)

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
 
-from onnxwright.errors import LimitError
 from onnxwright.serde import wire
+from onnxwright.serde.protos import too_deep
 
 CUT_BYTES = 16384
 """Tensor data of more than this is left in the file."""
@@ -43,7 +43,7 @@ def read_skeleton(file: BinaryIO, length: int) -> bytes:
 
 def _message(file: BinaryIO, kind: str, start: int, stop: int, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
-        raise LimitError(f"subgraphs are nested more than {wire.MAX_NESTING} deep")
+        raise too_deep()
     parts, holds, read_header = [], _HOLDS[kind], wire.read_header
     while start < stop:
         # A header that starts within the first CUT_BYTES is whole, and a large field is the last to start there.

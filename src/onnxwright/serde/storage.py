@@ -7,32 +7,40 @@ import shutil
 import stat
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from onnxwright.errors import ModelError, SourceChangedError
 from onnxwright.ir import Array, Model, Tensor, byte_size
 from onnxwright.ir.tensor import decode, is_plain
+from onnxwright.serde.skeleton import CUT_BYTES
 
 CHUNK_BYTES = 1 << 20
 
+_CLOCK_TICK = 0.01
+"""The seconds by which the times of files may lag."""
+
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    """The change time is last. Unlike the modification time, a copy cannot take it along."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class SourceFile:
     """A file as it was when the model was loaded. It is opened anew for each read: a model can have thousands."""
 
-    def __init__(self, path: Path, status: os.stat_result, is_external: bool) -> None:
+    def __init__(self, path: Path, status: os.stat_result) -> None:
         self.path = path
-        self.status = status
-        self.is_external = is_external
+        self.size = status.st_size
+        self._version = _version(status)
         self._held: IO[bytes] | None = None
         self._lock = threading.Lock()
+        if self.size > CUT_BYTES and 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK - age)  # or a second write could get the same time as the first
 
     def read(self, offset: int, length: int) -> bytes:
         with self._open() as file:
@@ -47,25 +55,23 @@ class SourceFile:
             if os.name == "nt":  # where an open file cannot be replaced
                 held: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
                 shutil.copyfileobj(file, held, CHUNK_BYTES)
+                held.flush()
             else:
                 held = os.fdopen(os.dup(file.fileno()), "rb")
-        weakref.finalize(self, held.close)
-        self._held = held
+            weakref.finalize(self, held.close)
+        # Losing its name will give the file a new change time.
+        self._held, self._version = held, _version(os.fstat(held.fileno()))[:-1]
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        if self._held is not None:
-            with self._lock:
-                yield self._held
-            return
         try:
-            with open(self.path, "rb") as file:
+            with self._lock, nullcontext(self._held) if self._held else open(self.path, "rb") as file:
                 yield file
                 # Only a check after the read also covers a change during it.
-                changed = _version(os.fstat(file.fileno())) != _version(self.status)
+                version = _version(os.fstat(file.fileno()))
         except OSError as error:
             raise SourceChangedError(f"cannot read weights from {str(self.path)!r}: {error.strerror}") from error
-        if changed:
+        if version[: len(self._version)] != self._version:
             raise SourceChangedError(f"{str(self.path)!r} has changed since the model was loaded; load it again")
 
 
@@ -100,11 +106,9 @@ class FileTensor(Tensor):
 class Origin:
     """The files that a model comes from."""
 
-    def __init__(self, folder: Path | None = None, path: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
         """What the locations of external data are relative to."""
-        self.path = path
-        """The model's file as it was named, which may be a link."""
         self.file: SourceFile | None = None
         self.data_files: dict[str, SourceFile] = {}
         """By location."""
@@ -119,7 +123,7 @@ class Origin:
                 raise ModelError(f"its data file {location!r} cannot be read: {reason}") from error
             if not stat.S_ISREG(status.st_mode):
                 raise ModelError(f"its data file {location!r} is not a regular file")
-            self.data_files[location] = SourceFile(path, status, is_external=True)
+            self.data_files[location] = SourceFile(path, status)
         return self.data_files[location]
 
     def _resolve(self, location: str) -> Path:

@@ -108,7 +108,7 @@ def _find_data(proto: TensorProto, origin: Origin, expected: int | None) -> tupl
                 raise ModelError("its data is external, but has no location")
             file, number, offset = origin.data_file(location), _RAW_DATA, int(entries.get("offset") or 0)
             # As in onnxruntime, a length of 0 is one that is not given.
-            length = int(entries.get("length") or 0) or (file.status.st_size - offset if expected is None else expected)
+            length = int(entries.get("length") or 0) or (file.size - offset if expected is None else expected)
         elif RANGE_KEY in entries and origin.file is not None:
             file = origin.file
             number, offset, length = map(int, entries[RANGE_KEY].split())
@@ -119,8 +119,8 @@ def _find_data(proto: TensorProto, origin: Origin, expected: int | None) -> tupl
     _check_length(length, expected)
     if proto.data_type == _STRING or number not in (_RAW_DATA, _typed_field(proto.data_type)):
         raise ModelError("its data is not stored as its element type must be")
-    if min(offset, length) < 0 or offset + length > file.status.st_size:
-        have = f"{file.path.name!r} has only {file.status.st_size}"
+    if min(offset, length) < 0 or offset + length > file.size:
+        have = f"{file.path.name!r} has only {file.size}"
         raise ModelError(f"its data is at bytes {offset} to {offset + length}, but {have}; is that file truncated?")
     return file, offset, length
 
@@ -133,6 +133,8 @@ def _typed_field(elem_type: int) -> int | None:
 
 def embed_data(message: Message, origin: Origin | None) -> None:
     """Read in the external data of what we only carry along, whose locations would mean nothing beside the output."""
+    if b"location" not in message.SerializeToString():  # much quicker than the walk
+        return
     for proto in find_all(message, TensorProto):
         if proto.data_location:
             proto.raw_data = wire.join([tensor_from_proto(proto, origin)])

@@ -25,7 +25,9 @@ def type_proto(type: Type, taken: Container[str] = ()) -> TypeProto:
                 if isinstance(size, int):
                     if 0 <= size < 2**63:
                         entry.dim_value = size
-                elif not dim.is_anonymous(size) and (str(size) not in taken or size == dim.symbol(str(size))):
+                elif name := dim.symbol_name(size):
+                    entry.dim_param = name
+                elif not dim.is_anonymous(size) and str(size) not in taken:
                     entry.dim_param = str(size)
     elif type.kind in ("sequence", "optional"):
         container = proto.sequence_type if type.kind == "sequence" else proto.optional_type

@@ -13,6 +13,7 @@ from onnxwright.errors import LimitError
 from onnxwright.ir import Attributes, Graph, Model, Node, Tensor, Type, Value
 from onnxwright.serde import wire
 from onnxwright.serde.attributes import encode_attribute, encode_nested
+from onnxwright.serde.protos import too_deep
 from onnxwright.serde.tensors import encode_external, encode_tensor, fill_tensor, has_raw_data
 from onnxwright.serde.types import dimension_names, is_statable, type_proto
 from onnxwright.serde.wire import Piece, field, nest, text
@@ -65,7 +66,7 @@ class Writer:
 
     def graph(self, graph: Graph, with_initializers: bool = True) -> list[Piece]:
         if self._depth > wire.MAX_NESTING:
-            raise LimitError(f"subgraphs are nested more than {wire.MAX_NESTING} deep")
+            raise too_deep()
         self._depth += 1
         nodes, inputs = graph.ordered(), [v for v in graph.inputs if not self._is_unlisted(v)]
         encoded: list[Piece] = []
