@@ -74,6 +74,13 @@ def test_a_name_that_is_not_text_is_refused(weighted, name):
         load(onnx.ModelProto.FromString(data))
 
 
+def test_a_doc_string_that_is_not_text_is_carried(weighted):
+    proto = weighted()
+    proto.doc_string = proto.graph.doc_string = proto.graph.node[0].doc_string = "note"
+    data = proto.SerializeToString().replace(b"note", b"\xffote")
+    assert to_proto(load(onnx.ModelProto.FromString(data))).SerializeToString().count(b"\xffote") == 3
+
+
 def test_a_missing_or_short_data_file_is_refused(tmp_path, store):
     path = store(tmp_path / "m.onnx", "one")
     os.truncate(tmp_path / "weights.bin", 50000)

@@ -3,8 +3,9 @@
 from onnxwright.serde.attributes import attribute_proto, attribute_value
 from onnxwright.serde.functions import find_function, instantiate
 from onnxwright.serde.loading import load
-from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx, printable
+from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
 from onnxwright.serde.saving import save
+from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
 from onnxwright.serde.types import type_proto
 from onnxwright.serde.writer import node_to_proto, to_proto

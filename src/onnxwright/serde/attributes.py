@@ -10,7 +10,8 @@ from onnx import AttributeProto, TensorProto
 
 from onnxwright.ir import Attributes, MemoryTensor, OpaqueAttribute, Tensor
 from onnxwright.serde import wire
-from onnxwright.serde.tensors import encode_tensor, from_bytes, tensor_from_proto, to_bytes
+from onnxwright.serde.strings import from_bytes, to_bytes
+from onnxwright.serde.tensors import encode_tensor, tensor_from_proto
 from onnxwright.serde.wire import Piece
 
 _READERS: dict[int, Callable[[AttributeProto], Any]] = {

@@ -16,7 +16,8 @@ from onnxwright.serde import wire
 from onnxwright.serde.protos import find_all, too_deep
 from onnxwright.serde.skeleton import TruncatedError, read_skeleton
 from onnxwright.serde.storage import Origin, SourceFile
-from onnxwright.serde.tensors import encode_tensor, from_bytes, tensor_from_proto
+from onnxwright.serde.strings import from_bytes, printable
+from onnxwright.serde.tensors import encode_tensor, tensor_from_proto
 
 _OTHER_FILES = {
     b"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
@@ -76,7 +77,7 @@ def _parse_text(data: bytes, name: str) -> ModelProto:
         message = error.args[0] if len(error.args) == 1 else error
         reason = " ".join((from_bytes(message) if isinstance(message, bytes) else str(message)).split())
         reason = reason if len(reason) < 240 else f"{reason[:120]} ... {reason[-120:]}"
-        raise ModelError(f"it is not a model in the {name} format: {reason!r}") from None
+        raise ModelError(f"it is not a model in the {name} format: {printable(reason)}") from None
 
 
 def to_text(proto: ModelProto, name: str) -> bytes:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from sys import intern
 
 from onnx import GraphProto, ModelProto, NodeProto
 
@@ -60,7 +61,7 @@ def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> Model:
         raise ModelError("it has no graph, so it is truncated or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelError("it imports no opset, so it is truncated or not a valid model")
-    opsets = {standard_domain(entry.domain): entry.version for entry in proto.opset_import}
+    opsets = {intern(standard_domain(entry.domain)): entry.version for entry in proto.opset_import}
     source = copy_without(proto, "graph", "opset_import", "ir_version", "functions")
     functions = [copy_without(function) for function in proto.functions]
     for message in (*functions, *source.training_info):

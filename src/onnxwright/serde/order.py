@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from onnxwright.errors import CyclicGraphError
 from onnxwright.ir import Node, Value
+from onnxwright.serde.strings import printable
 
 _SHOWN = 6
 
@@ -37,7 +38,7 @@ def sort_nodes(nodes: Iterable[Node]) -> list[Node]:
 
 
 def _cycle(nodes: list[Node]) -> CyclicGraphError:
-    steps = [str(node) for node in nodes[:_SHOWN]]
+    steps = [printable(str(node)) for node in nodes[:_SHOWN]]
     if len(nodes) > _SHOWN:
         steps.append(f"{len(nodes) - _SHOWN} more")
     return CyclicGraphError(f"the graph has a cycle: {', which reads '.join([*steps, steps[0]])}")

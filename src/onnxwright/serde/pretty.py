@@ -16,6 +16,7 @@ from onnxwright.serde import wire
 from onnxwright.serde.attributes import attribute_value, is_empty_list
 from onnxwright.serde.loading import load
 from onnxwright.serde.reader import standard_domain
+from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto
 from onnxwright.serde.writer import Outliner
 
@@ -46,11 +47,6 @@ def pretty_model(model: Model | str | os.PathLike[str]) -> str:
 def pretty_node(node: Node) -> str:
     """One line, and then those of the node's subgraphs."""
     return _text(_node(Outliner().node_proto(node), ""))
-
-
-def printable(text: str) -> str:
-    """The text with escapes for what a terminal would act on or hide, line breaks included."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, EncodeError, Message
@@ -17,13 +17,15 @@ M = TypeVar("M", bound=Message)
 
 
 def copy_without(message: M, *names: str) -> M:
-    if len(UnknownFieldSet(message)):  # fields of a newer ONNX, which only a whole copy takes along
-        copy = type(message)()
-        copy.CopyFrom(message)
-        for name in names:
-            copy.ClearField(name)
-        return copy
-    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name not in names})
+    # Only a whole copy takes along the fields of a newer ONNX, and doc strings that are not UTF-8.
+    if not len(UnknownFieldSet(message)):
+        with suppress(UnicodeDecodeError):
+            return type(message)(**{key.name: value for key, value in message.ListFields() if key.name not in names})
+    copy = type(message)()
+    copy.CopyFrom(message)
+    for name in names:
+        copy.ClearField(name)
+    return copy
 
 
 def walk(root: Message) -> Iterator[Message]:

@@ -16,6 +16,7 @@ from onnxwright.serde.attributes import attribute_value, constant_tensor
 from onnxwright.serde.order import sort_nodes
 from onnxwright.serde.protos import check_text, copy_without, too_deep
 from onnxwright.serde.storage import Origin
+from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import embed_data, notes_of, tensor_from_proto
 from onnxwright.serde.types import dimension_names
 
@@ -29,11 +30,11 @@ _GRAPH_CONTENTS = ("node", "name", "initializer", "input", "output", "value_info
 
 
 def standard_domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else intern(domain)
+    return "" if domain == "ai.onnx" else domain
 
 
 def _describe(node: NodeProto) -> str:
-    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+    return f"{printable(str(node.op_type))} node {node.name or next(iter(node.output), '')!r}"
 
 
 class Scope:
@@ -148,7 +149,7 @@ class Reader:
         graph.inputs = [value for value in inputs.values() if value.const is None]
 
     def nodes(self, scope: Scope, notes: Iterable[ValueInfoProto]) -> list[Node]:
-        """The nodes of a scope, in topological order."""
+        """The nodes of a scope, in topological order. `intern` also refuses a name that is not text."""
         graph, values, prefix, define, nodes = scope.graph, scope.values, scope.prefix, scope.define, []
         given = set(values)
         for proto in scope.nodes:
@@ -161,7 +162,7 @@ class Reader:
                 attrs, bodies = self.attributes(proto.attribute[:], scope)
             except ModelError as error:
                 raise type(error)(f"in {_describe(proto)}: {error}") from None
-            domain = domain and standard_domain(domain)
+            domain = domain and intern(standard_domain(domain))
             const = self._constant(attrs) if op_type == "Constant" and not domain else None
             outputs = [define(output, const) if output else None for output in proto.output[:]]
             nodes.append(Node(graph, op_type, inputs, outputs, attrs, domain, bodies, name and prefix + name, proto))

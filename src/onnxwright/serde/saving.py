@@ -14,14 +14,12 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias
 
-from onnx import TensorProto
-
 from onnxwright.errors import OnnxwrightError, SaveError
 from onnxwright.ir import Model
 from onnxwright.serde import wire
 from onnxwright.serde.formats import read_file, text_format, to_text
-from onnxwright.serde.protos import find_all
 from onnxwright.serde.storage import CHUNK_BYTES, LoadedModel, Origin, SourceFile
+from onnxwright.serde.tensors import external_tensors
 from onnxwright.serde.wire import Piece
 from onnxwright.serde.writer import DataFile, Writer, check_size, to_proto
 
@@ -54,7 +52,7 @@ def _is_same(first: Path, second: Path) -> bool:
 def _locations(path: Path) -> set[str]:
     """The data files that a model needs, in lower case since the file system may ignore case."""
     try:
-        tensors = find_all(read_file(path, Origin()), TensorProto) if path.is_file() else ()
+        tensors = external_tensors(read_file(path, Origin())) if path.is_file() else ()
     except OnnxwrightError:
         return set()
     entries = (entry for tensor in tensors for entry in tensor.external_data if entry.key == "location")

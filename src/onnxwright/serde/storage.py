@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -30,6 +30,16 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+_lock = threading.Lock()
+
+
+@contextmanager
+def _turn(shared: IO[bytes]) -> Iterator[IO[bytes]]:
+    """An open file has one position, so threads take turns."""
+    with _lock:
+        yield shared
+
+
 class SourceFile:
     """A file as it was when the model was loaded. It is opened anew for each read: a model can have thousands."""
 
@@ -38,7 +48,6 @@ class SourceFile:
         self.size = status.st_size
         self._version = _version(status)
         self._held: IO[bytes] | None = None
-        self._lock = threading.Lock()
         if self.size > CUT_BYTES and 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:
             time.sleep(_CLOCK_TICK - age)  # or a second write could get the same time as the first
 
@@ -65,7 +74,7 @@ class SourceFile:
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         try:
-            with self._lock, nullcontext(self._held) if self._held else open(self.path, "rb") as file:
+            with _turn(self._held) if self._held else open(self.path, "rb") as file:
                 yield file
                 # Only a check after the read also covers a change during it.
                 version = _version(os.fstat(file.fileno()))
@@ -117,13 +126,13 @@ class Origin:
         if location not in self.data_files:
             try:
                 path = self._resolve(location)
-                status = path.stat()
+                if not stat.S_ISREG(path.stat().st_mode):
+                    raise OSError("it is not a regular file")
+                with open(path, "rb") as file:
+                    self.data_files[location] = SourceFile(path, os.fstat(file.fileno()))
             except (OSError, RuntimeError) as error:  # `RuntimeError` is a loop of links
-                reason = getattr(error, "strerror", error)
+                reason = getattr(error, "strerror", None) or error
                 raise ModelError(f"its data file {location!r} cannot be read: {reason}") from error
-            if not stat.S_ISREG(status.st_mode):
-                raise ModelError(f"its data file {location!r} is not a regular file")
-            self.data_files[location] = SourceFile(path, status)
         return self.data_files[location]
 
     def _resolve(self, location: str) -> Path:

@@ -17,20 +17,12 @@ from onnxwright.serde import wire
 from onnxwright.serde.protos import find_all
 from onnxwright.serde.skeleton import CUT_BYTES, RANGE_KEY
 from onnxwright.serde.storage import FileTensor, Origin, SourceFile
+from onnxwright.serde.strings import from_bytes, to_bytes
 from onnxwright.serde.wire import Piece
 
 _STRING = TensorProto.STRING
 _RAW_DATA = 9
 _TYPED_DATA = (4, 5, 6, 7, 10, 11)
-
-
-def from_bytes(data: bytes) -> str:
-    """ONNX's strings may hold any bytes. This keeps them all, for `to_bytes` to give back."""
-    return data.decode(errors="surrogateescape")
-
-
-def to_bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
 
 
 class VerbatimTensor(Tensor):
@@ -131,15 +123,18 @@ def _typed_field(elem_type: int) -> int | None:
     return TensorProto.DESCRIPTOR.fields_by_name[helper.tensor_dtype_to_field(elem_type)].number
 
 
+def external_tensors(message: Message) -> list[TensorProto]:
+    if b"location" not in message.SerializeToString():  # much quicker than the walk
+        return []
+    return [proto for proto in find_all(message, TensorProto) if proto.data_location]
+
+
 def embed_data(message: Message, origin: Origin | None) -> None:
     """Read in the external data of what we only carry along, whose locations would mean nothing beside the output."""
-    if b"location" not in message.SerializeToString():  # much quicker than the walk
-        return
-    for proto in find_all(message, TensorProto):
-        if proto.data_location:
-            proto.raw_data = wire.join([tensor_from_proto(proto, origin)])
-            proto.ClearField("data_location")
-            proto.ClearField("external_data")
+    for proto in external_tensors(message):
+        proto.raw_data = wire.join([tensor_from_proto(proto, origin)])
+        proto.ClearField("data_location")
+        proto.ClearField("external_data")
 
 
 def notes_of(proto: TensorProto) -> bytes:
