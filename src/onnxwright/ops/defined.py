@@ -74,7 +74,7 @@ def _reduction(call: Call) -> bool:
         return call.op in ("ReduceSum", "ReduceProd") and call.inputs[0].shape == (0,)
     axes = call.parameter("axes")
     if call.parameter("noop_with_empty_axes") and (axes is None or not len(axes)):
-        return call.op in ("ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin")
+        return call.op in ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin")
     if call.op in ("ReduceMax", "ReduceMin"):
         return _no_nan(call)
     if _is_float(call):
@@ -94,24 +94,28 @@ def _slice(call: Call) -> bool:
 
 
 def _pad(call: Call) -> bool:
-    if call.parameter("mode") == "constant":
-        return True
     shape = call.inputs[0].shape
     widths = movement.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
+    if call.parameter("mode") == "constant":
+        return all(min(before, 0) + min(after, 0) >= -size for size, (before, after) in zip(shape, widths))
     return all(min(width) >= 0 and max(width) < size for size, width in zip(shape, widths))
 
 
 def _scatter(call: Call) -> bool:
     """Which of two updates to one place wins is not defined. Counting the survivors finds them."""
     if call.parameter("reduction") not in (None, "none"):
-        return _no_nan(call) and _no_nan(call, 2)
-    marks = np.ones(call.inputs[2].shape, bool)
-    return np.count_nonzero(call.run(np.zeros(call.read(0).shape, bool), call.read(1), marks)) == marks.size
+        return call.parameter("reduction") != "mean" and _no_nan(call) and _no_nan(call, 2)
+    data, indices = call.read(0), call.read(1)
+    marks = np.ones(call.read(2).shape, bool)
+    return int(np.count_nonzero(call.run(np.zeros(data.shape, bool), indices, marks))) == marks.size
 
 
 def _clip(call: Call) -> bool:
+    """Runtimes differ on whether an omitted bound is infinite or the last finite value."""
     bounds = [call.parameter(name) for name in ("min", "max")]
-    return not any(bound is not None and np.isnan(widened(np.asarray(bound))).any() for bound in bounds)
+    if any(bound is not None and np.isnan(widened(np.asarray(bound))).any() for bound in bounds):
+        return False
+    return not _is_float(call) or all(bound is not None for bound in bounds) or not np.isinf(call.read(0)).any()
 
 
 def _one_hot(call: Call) -> bool:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
 from typing import cast
 
 from onnx import TensorProto
 
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
-from onnxwright.ops.blockwise import ELEMENTWISE, METHODS, Call, stand_in
+from onnxwright.ops.blockwise import ELEMENTWISE, Call, stand_in
 from onnxwright.ops.defined import FLOATS, INTEGERS, is_defined
 from onnxwright.ops.kernels import bind
-from onnxwright.ops.recipes import KERNEL_ERRORS, MAX_WHOLE_BYTES, MODEST_BYTES, Recipe
+from onnxwright.ops.recipes import KERNEL_ERRORS, MODEST_BYTES, Recipe
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
 
@@ -39,7 +38,6 @@ FOLDABLE = _NEVER_ROUND | {
 }
 """The operators whose kernels the tests hold against onnxruntime. Quantization is left out: runtimes look for it."""
 
-_SIZE_BOUNDED_BY_INPUTS = frozenset({"Compress", "NonZero", "TopK"})
 _HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
 _WHOLE_NUMBERS = INTEGERS | {TensorProto.BOOL}
 
@@ -111,44 +109,28 @@ def _is_exact(call: Call) -> bool:
     return call.op in _CORRECTLY_ROUNDED and not types & _HALVES
 
 
-def _byte_size(type_: Type) -> int | None:
-    if type_.shape is None or not all(type(size) is int for size in type_.shape):
-        return None
-    shape = cast("tuple[int, ...]", type_.shape)
-    return byte_size(type_.elem_type, shape) if type_.elem_type else 8 * prod(shape)
+def _is_modest(call: Call, index: int, type_: Type) -> bool:
+    """Where inference does not give the size of an output, a recipe finds it."""
+    if not type_.elem_type or type_.shape is None or not all(type(size) is int for size in type_.shape):
+        return _recipe(call, index).nbytes <= MODEST_BYTES
+    return byte_size(type_.elem_type, cast("tuple[int, ...]", type_.shape)) <= MODEST_BYTES
 
 
 def _compute(call: Call, output_types: Sequence[Type]) -> list[Tensor] | None:
     op, inputs = call.op, call.inputs
     if op in ("Shape", "Size"):
         return [MemoryTensor.of(call.run(stand_in(inputs[0])))]
-    sizes = [_byte_size(type_) for type_ in output_types]
-    largest = max([size or 0 for size in sizes], default=0)
-    modest = all(tensor is None or tensor.nbytes <= MODEST_BYTES for tensor in inputs) and largest <= MODEST_BYTES
-    if op not in METHODS:
-        if largest > MAX_WHOLE_BYTES or (None in sizes and op not in _SIZE_BOUNDED_BY_INPUTS and _can_grow(call)):
-            return None
-    elif None in sizes:
-        modest = modest and all(recipe.nbytes <= MODEST_BYTES for recipe in _recipes(call))
-    if modest:
+    modest = all(tensor is None or tensor.nbytes <= MODEST_BYTES for tensor in inputs)
+    if modest and all(_is_modest(call, index, type_) for index, type_ in enumerate(output_types)):
         arrays = call.kernel(*[None if tensor is None else tensor.array() for tensor in inputs])
         return [MemoryTensor.of(array) for array in arrays]
     if any(tensor is not None and tensor.elem_type == TensorProto.STRING for tensor in inputs):
         return None
-    return _recipes(call)
+    return [_recipe(call, index) for index in range(call.output_count)]
 
 
-def _can_grow(call: Call) -> bool:
-    """Whether a few bytes of input can ask for a result of any size."""
-    if call.op == "Range":
-        start, limit, delta = (tensor.array().item() for tensor in call.inputs)
-        return bool((limit - start) / delta > MODEST_BYTES)
-    return call.op in ("GatherND", "Gemm", "OneHot")
-
-
-def _recipes(call: Call) -> list[Tensor]:
-    count = call.output_count
-    return [Recipe(call.op, call.attrs, call.opset, call.inputs, count, index) for index in range(count)]
+def _recipe(call: Call, index: int) -> Recipe:
+    return Recipe(call.op, call.attrs, call.opset, call.inputs, call.output_count, index)
 
 
 def _fits(tensor: Tensor, type_: Type) -> bool:

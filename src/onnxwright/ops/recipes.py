@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from math import prod
 
 import numpy as np
 from onnx import TensorProto
@@ -60,7 +61,9 @@ class Recipe(Computed):
         if kernel is None:
             raise BuildError(f"there is no kernel for {op} in opset {opset}")
         try:
-            self._method = METHODS.get(op, _at_once)(Call(op, attrs, opset, inputs, output_count, output_index, kernel))
+            self._method = METHODS.get(op, _at_once)(
+                Call(op, attrs, opset, self.inputs, output_count, output_index, kernel)
+            )
             super().__init__(elem_type_of(self._method.dtype), self._method.shape)
         except KERNEL_ERRORS as error:
             raise BuildError(f"{op} cannot be computed on these constants: {error}") from error
@@ -122,8 +125,27 @@ def _at_once(call: Call) -> Method:
     """For any operator on inputs of limited size. A trial run gives the shape, and shows that the kernel succeeds."""
     if sum([tensor.nbytes for tensor in call.inputs if tensor is not None]) > MAX_WHOLE_BYTES:
         raise LimitError(f"the inputs of {call.op} are too large to compute it in one piece")
+    if _growth(call) * blocks.item_size(call.inputs[-1 if call.op == "OneHot" else 0]) > MAX_WHOLE_BYTES:
+        raise LimitError(f"the result of {call.op} is too large to compute it in one piece")
     result = _Whole(call)
     return Method(result.dtype, result.shape, leading_axis(result.shape), result.part)
+
+
+def _growth(call: Call) -> float:
+    """The elements of a result that can be far larger than the inputs, and 0 for other operators."""
+    shapes = [tensor.shape for tensor in call.inputs if tensor is not None]
+    if call.op == "Range":
+        start, limit, delta = (float(call.read(index).item()) for index in range(3))
+        return (limit - start) / delta
+    if call.op == "OneHot":
+        return prod(shapes[0]) * float(call.read(1).item())
+    if call.op == "GatherND":
+        return float(prod(shapes[1][:-1]) * prod(shapes[0][call.attrs.get("batch_dims", 0) + shapes[1][-1] :]))
+    if call.op == "Gemm":
+        left, right = shapes[0], shapes[1][:: -1 if call.attrs.get("transB") else 1]
+        rows = (*left[:-2], left[-1]) if call.attrs.get("transA") and len(left) > 1 else left[:-1]
+        return float(prod(rows) * right[1])
+    return 0
 
 
 class _Whole(Tensor):

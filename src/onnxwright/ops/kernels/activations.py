@@ -66,6 +66,8 @@ def prelu(x: Array, slope: Array, *, out: Array | None = None) -> Any:
     # A maximum is many times quicker than a selection. A slope of 0 is left out, since it makes NaN of infinity.
     if x.dtype.kind == "f" and ((slope > 0) & (slope <= 1)).all():
         return np.maximum(x, x * slope, out=out)
+    if not np.isfinite(slope).all():
+        return np.positive(np.where(x > 0, x, x * slope), out=out)
     below = np.minimum(x, x.dtype.type(0))
     below *= slope
     return np.add(relu(x), below, out=out)
@@ -81,7 +83,7 @@ def sigmoid(x: Array) -> Array:
     result: Array = np.negative(x, out=np.empty_like(x))
     np.exp(result, out=result)
     result += 1
-    return np.divide(1, result, out=result)  # type: ignore[no-any-return]
+    return np.divide(1, result, out=result)
 
 
 @kernel("HardSigmoid", wide=True)

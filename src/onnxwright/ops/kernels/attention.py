@@ -94,9 +94,8 @@ def rotary_embedding(
     source = _by_head(x, num_heads)
     size = rotary_embedding_dim or source.shape[3]
     cos, sin = ((table if positions is None else table[positions])[:, None, :, : size // 2] for table in (cos, sin))
-    real, imaginary = (np.s_[..., 0:size:2], np.s_[..., 1:size:2])
-    if not interleaved:
-        real, imaginary = np.s_[..., : size // 2], np.s_[..., size // 2 : size]
+    halves = (slice(0, size, 2), slice(1, size, 2)) if interleaved else (slice(size // 2), slice(size // 2, size))
+    real, imaginary = ((..., half) for half in halves)
     result = source.copy(order="K")
     result[real] = source[real] * cos - source[imaginary] * sin
     result[imaginary] = source[real] * sin + source[imaginary] * cos

@@ -111,7 +111,7 @@ def _banded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     where there would be a vector.
     """
     down, across = axes
-    band = np.zeros((len(w), down.count, down.reach, across.size), w.dtype)
+    band: Array = np.zeros((len(w), down.count, down.reach, across.size), w.dtype)
     places = np.arange(down.count)[:, None]
     band[:, places, places * down.stride + np.arange(down.size) * down.dilation] = w
     height = min(image.shape[1], max(down.reach - down.before, 0))

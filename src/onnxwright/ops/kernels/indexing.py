@@ -16,13 +16,13 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 @kernel("Gather")
 def gather(x: Array, indices: Array, *, axis: int) -> Array:
     # Unlike `take`, indexing does not first copy a view whole.
-    return x[(*along(axis_of(axis, x.ndim), indices), ...)]  # type: ignore[no-any-return]
+    return x[(*along(axis_of(axis, x.ndim), indices), ...)]
 
 
 def _element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
         raise ValueError(f"indices of rank {indices.ndim} do not fit data of rank {x.ndim}")
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 
@@ -40,6 +40,11 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 def _scatter(x: Array, index: Any, updates: Array, reduction: str) -> Array:
+    if reduction == "mean":  # of the element and its updates; integers are summed without bound, and round down
+        wide = object if x.dtype.kind in "iu" else np.float64
+        total = _scatter(x.astype(wide), index, updates.astype(wide), "add")
+        count = _scatter(np.ones(x.shape, wide), index, np.ones(updates.shape, wide), "add")
+        return np.asarray(total // count if wide is object else total / count).astype(x.dtype)
     result = x.copy()
     if reduction == "none":
         result[index] = updates

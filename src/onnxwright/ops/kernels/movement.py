@@ -174,13 +174,16 @@ def padded(x: Array, widths: list[tuple[int, int]], value: Any = 0) -> Array:
 def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Array:
     widths = pad_widths(x.ndim, pads, axes)
     if min(ints(pads), default=0) < 0:
-        kept = [(max(-before, 0), size - max(-after, 0)) for size, (before, after) in zip(x.shape, widths)]
-        if any(start > stop for start, stop in kept):
+        lengths = [size + sum(width) for size, width in zip(x.shape, widths)]
+        if min(lengths) < 0:
             raise ValueError(f"pads {ints(pads)} remove more than shape {x.shape} has")
-        x = x[tuple([slice(*bounds) for bounds in kept])]
-        widths = [(max(before, 0), max(after, 0)) for before, after in widths]
+        x = x[tuple([slice(max(-before, 0), max(size + after, 0)) for size, (before, after) in zip(x.shape, widths)])]
+        # What is removed beyond the data comes off the padding of the other end.
+        added = [length - size for length, size in zip(lengths, x.shape)]
+        fronts = [min(max(before, 0), count) for (before, _), count in zip(widths, added)]
+        widths = [(front, count - front) for front, count in zip(fronts, added)]
     if mode in ("reflect", "edge", "wrap"):
-        return np.pad(x, widths, mode)  # type: ignore[no-any-return]
+        return np.pad(x, widths, mode)
     if mode != "constant":
         raise ValueError(f"unknown mode {mode!r}")
     return padded(x, widths, ("" if x.dtype == object else 0) if value is None else np.reshape(value, ()))

@@ -27,9 +27,9 @@ def matmul(a: Array, b: Array) -> Any:
 
 @kernel("Gemm", wide=True)
 def gemm(a: Array, b: Array, c: Array | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"shapes {a.shape} and {b.shape} are not those of matrices")
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError(f"shape {b.shape} is not that of a matrix")
+    result = matmul(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:

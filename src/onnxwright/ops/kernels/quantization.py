@@ -12,7 +12,7 @@ from onnxwright.ops.kernels.elementwise import cast
 from onnxwright.ops.kernels.registry import along, axis_of, kernel, widened
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Any:
     """A scale or zero point for the whole tensor, for each slice or for each block, in a shape that broadcasts."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -38,7 +38,7 @@ def quantize(
     offset = 0 if zero is None else _spread(zero, x, axis, block_size).astype(np.float32)
     if "int" not in dtype.name:
         return cast(np.asarray(steps + offset), to=elem_type_of(dtype), saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     np.rint(steps, out=steps)
     steps += offset
     return steps.clip(int(limits.min), int(limits.max), out=steps).astype(dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxwright.ir import Array
+from onnxwright.ops.kernels.elementwise import divide
 from onnxwright.ops.kernels.registry import along, axis_of, ints, kernel
 
 Axes = tuple[int, ...]
@@ -21,7 +22,8 @@ def _sum(x: Array, axes: Axes) -> Any:
 
 
 def mean(x: Array, axes: Axes) -> Any:
-    return (_sum(x, axes) / prod([x.shape[axis] for axis in axes])).astype(x.dtype, copy=False)
+    count = prod([x.shape[axis] for axis in axes])
+    return divide(_sum(x, axes), np.asarray(count, x.dtype))
 
 
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -58,7 +58,7 @@ def kernel(*ops: str, wide: bool = False) -> Callable[[_Function], _Function]:
 
 def ints(values: Any) -> list[int]:
     """A list of integers, whether an attribute or an input spells it."""
-    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)  # type: ignore[no-any-return]
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 
 def axis_of(axis: int, rank: int) -> int:
