@@ -21,8 +21,8 @@ def weighted():
                     else_branch = e () => (float[N,96] q) { q = Neg(d) }>
             }""")
         rng = np.random.default_rng(seed)
-        w, k, inner = rng.standard_normal((3, 96, 96), np.float32)
-        bias = rng.standard_normal(96, np.float32)
+        w, k, inner = rng.integers(-99, 99, (3, 96, 96)).astype(np.float32) / 4  # exact in any text format
+        bias = rng.integers(-99, 99, 96).astype(np.float32)
         model.graph.initializer.extend([numpy_helper.from_array(w, "w"), numpy_helper.from_array(bias, "bias")])
         model.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(k))
         model.graph.node[-1].attribute[0].g.initializer.append(numpy_helper.from_array(inner, "inner"))

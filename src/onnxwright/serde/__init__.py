@@ -2,8 +2,9 @@
 
 from onnxwright.serde.attributes import attribute_proto, attribute_value
 from onnxwright.serde.functions import find_function, instantiate
-from onnxwright.serde.loading import load
+from onnxwright.serde.loading import collection_paused, load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
+from onnxwright.serde.reader import standard_domain
 from onnxwright.serde.saving import save
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
@@ -13,6 +14,7 @@ from onnxwright.serde.writer import node_to_proto, to_proto
 __all__ = [
     "attribute_proto",
     "attribute_value",
+    "collection_paused",
     "find_function",
     "instantiate",
     "load",
@@ -22,6 +24,7 @@ __all__ = [
     "pretty_onnx",
     "printable",
     "save",
+    "standard_domain",
     "tensor_from_proto",
     "tensor_to_proto",
     "to_proto",

@@ -43,7 +43,7 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
+def collection_paused() -> Iterator[None]:
     """All that is built here lives on, so the garbage collector would go through it again and again for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -54,7 +54,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_no_collection()
+@collection_paused()
 def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> Model:
     """`proto` may be the caller's. `graph` is ours to keep, and need not have the initializers."""
     if not proto.HasField("graph"):

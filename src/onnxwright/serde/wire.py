@@ -6,7 +6,8 @@ A message is a run of fields. Each starts with a varint, `number << 3 | kind`, a
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from itertools import groupby
+from typing import TypeAlias, cast
 
 from google.protobuf.message import DecodeError
 
@@ -68,6 +69,15 @@ def nest(number: int, pieces: list[Piece]) -> list[Piece]:
     return [_headers[number, size(pieces)], *pieces]
 
 
+def merge(pieces: Iterable[Piece]) -> list[Piece]:
+    """The same message, with each run of bytes as one piece."""
+    merged: list[Piece] = []
+    for kind, group in groupby(pieces, type):
+        run = list(group)
+        merged += [b"".join(cast(list[bytes], run))] if kind is bytes else run
+    return merged
+
+
 def chunks(pieces: Iterable[Piece]) -> Iterator[bytes | memoryview]:
     for piece in pieces:
         if isinstance(piece, bytes):
@@ -108,6 +118,15 @@ def read_header(data: bytes, at: int) -> tuple[int, int, int]:
     if kind in _FIXED_BYTES:
         return tag, at, at + _FIXED_BYTES[kind]
     raise DecodeError("a field is of no known kind")
+
+
+def skip(message: bytes, number: int) -> int:
+    """Where the first field with at least this number, which is below 16, starts in a valid message."""
+    at, length, bound = 0, len(message), number << 3
+    while at < length and (tag := message[at]) < bound:
+        short = message[at + 1]
+        at = at + 2 + short if short < 0x80 and tag & 7 == DELIMITED else read_header(message, at)[2]
+    return at
 
 
 def split(message: bytes) -> Iterator[tuple[int, bytes]]:

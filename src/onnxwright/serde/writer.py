@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from operator import itemgetter
 
 from google.protobuf.message import Message
@@ -191,7 +191,7 @@ def _carried(source: Message | None, written: tuple[int, ...]) -> list[tuple[int
 
 
 def _in_order(fields: list[tuple[int, list[Piece]]]) -> list[Piece]:
-    return [piece for _, pieces in sorted(fields, key=itemgetter(0)) for piece in pieces]
+    return wire.merge(chain.from_iterable(pieces for _, pieces in sorted(fields, key=itemgetter(0))))
 
 
 def _node_tail(node: Node) -> bytes:
@@ -199,13 +199,9 @@ def _node_tail(node: Node) -> bytes:
     domain = text(7, node.domain) if node.domain else b""
     if node.source is None:
         return domain
-    data, at, doc_string = node.source.SerializeToString(), 0, b""
-    while at < len(data) and data[at] < 8 << 3:
-        tag, _, end = wire.read_header(data, at)
-        if tag >> 3 == 6:
-            doc_string = data[at:end]
-        at = end
-    return doc_string + domain + data[at:]
+    data = node.source.SerializeToString()
+    tail = data[wire.skip(data, 6) :]
+    return tail[: wire.skip(tail, 7)] + domain + tail[wire.skip(tail, 8) :] if tail else domain
 
 
 def _unique_names(nodes: list[Node]) -> list[str]:
