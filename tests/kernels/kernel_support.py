@@ -57,6 +57,8 @@ def assert_agree(actual, expected, exact=False, label=""):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), label
         if exact or ours.dtype.kind != "f":
             np.testing.assert_array_equal(ours, theirs, label)
+            if ours.dtype.kind == "f":
+                assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[theirs == 0])), label
         else:
             tolerance = 4e-3 if ours.dtype == np.float16 else 2e-5
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=label)

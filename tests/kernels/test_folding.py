@@ -39,6 +39,7 @@ def elementwise_cases(op, dtype):
                 yield case(data, to=elem_type_of(to)) if op == "Cast" else case(data, np.zeros(1, to))
     elif op == "Where":
         yield case(noise(3, dtype=bool), x, x[0, 0])
+        yield from (case(np.full(len(odd), pick), odd, odd[::-1]) for pick in (False, True))
     elif op == "Clip":
         for data in (x, odd):
             yield from (case(data), case(data, x[0, 0]), case(data, None, x[0, 0]), case(data, x.max(), x.min()))

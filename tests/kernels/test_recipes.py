@@ -124,6 +124,13 @@ def test_memory_is_a_fraction_of_the_weight(monkeypatch):
     assert weight.bytes_read <= 8 * weight.nbytes
 
 
+def test_flattening_a_transposed_weight_takes_few_passes():
+    weight = Stored(noise(2048, 1024))
+    flat = recipe("Reshape", recipe("Transpose", weight), i64(-1))
+    assert b"".join(flat.chunks()) == weight.contents.T.tobytes()
+    assert weight.bytes_read == weight.nbytes
+
+
 def test_a_shared_input_is_read_once_and_depth_is_bounded():
     tensor = weight = Stored(noise(600, 1024))
     for _ in range(6):

@@ -102,13 +102,14 @@ class Reader:
             _copy(self.read(tensor, piece), within(result, box, piece))
         return result
 
-    def read(self, tensor: Tensor, box: Box) -> Array:
+    def read(self, tensor: Tensor, box: Box, ahead: bool = False) -> Array:
+        """With `ahead`, what follows the box is gathered in the same pass, for a caller that cuts across the grain."""
         if not all(box):
             return np.empty(extents(box), dtype_of(tensor.elem_type))
         held = self._current.pop(tensor, None) or self._previous.pop(tensor, None)
         if held is None or any(part.start < has.start or part.stop > has.stop for has, part in zip(held[0], box)):
             held = None  # released before its successor is made
-            held = self._load(tensor, box)
+            held = _load_ahead(tensor, box) if ahead else self._load(tensor, box)
         self._current[tensor] = held
         return within(held[1], held[0], box)
 
@@ -126,6 +127,17 @@ class Reader:
             part = replaced(box, 0, rows)
             within(result, box, part)[...] = within(tensor.rows(rows.start, rows.stop), (rows, *everything[1:]), part)
         return box, result
+
+
+def _load_ahead(tensor: Tensor, box: Box) -> tuple[Box, Array]:
+    limit = PASS_BYTES // 2 // item_size(tensor)
+    for axis, size in reversed(list(enumerate(tensor.shape))):
+        part = box[axis]
+        room = max(limit * len(part) // prod(extents(box)), len(part))
+        box = replaced(box, axis, range(size) if room >= size else range(size)[part.start :][:room])
+        if room < size:
+            break
+    return box, Reader().fill(tensor, box)
 
 
 def _copy(source: Array, target: Array) -> None:

@@ -149,6 +149,10 @@ def _cover(span: range, shape: tuple[int, ...]) -> Box:
 def reshape(call: Call) -> Method:
     x, view = call.inputs[0], call.dry_run()
     groups = _groups(x.shape, view.shape)
+    before, after = next((pair for pair in groups if pair[0].start <= grain(x) < pair[0].stop), groups[0])
+    # A grain that is merged into an axis before it is no axis of the result.
+    buried = grain(x) > before.start + leading_axis(x.shape[before])
+    main = leading_axis(view.shape) if buried else after.start + leading_axis(view.shape[after])
 
     def compute(box: Box, reader: Reader) -> Array:
         spans = [_span(box[new], view.shape[new]) for _, new in groups]
@@ -160,12 +164,10 @@ def reshape(call: Call) -> Method:
         if box and len(box[axis]) > 1 and prod(extents(outer)) > max(2 * prod(extents(box)), blocks.PIECE_BYTES):
             halves = blocks.runs(box[axis], (len(box[axis]) + 1) // 2)  # a box with wide gaps
             return np.concatenate([compute(replaced(box, axis, half), reader).copy() for half in halves], axis)
-        flat = reader.read(x, sum(covers, ())).reshape(extents(held))
+        flat = reader.read(x, sum(covers, ()), ahead=buried).reshape(extents(held))
         return within(within(flat, held, tuple(spans)).reshape(extents(outer)), outer, box)
 
-    kept = next((new for old, new in groups if old.start <= grain(x) < old.stop), slice(0, 0))
-    axis = min(kept.start + leading_axis(view.shape[kept]), max(view.ndim - 1, 0))
-    return Method(view.dtype, view.shape, axis, compute)
+    return Method(view.dtype, view.shape, min(main, max(view.ndim - 1, 0)), compute)
 
 
 def concat(call: Call) -> Method:

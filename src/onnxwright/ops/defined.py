@@ -142,6 +142,7 @@ CHECKS: dict[str, Callable[[Call], bool]] = {
     "OneHot": _one_hot,
     "Pad": _pad,
     "Pow": _power,
+    "PRelu": lambda call: bool(np.isfinite(call.read(1)).all()),
     "Slice": _slice,
     "Squeeze": lambda call: (axes := call.parameter("axes")) is None or len(axes) > 0,
     "TopK": lambda call: call.parameter("sorted") != 0 and _no_nan(call),

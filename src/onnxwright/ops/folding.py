@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import cast
 
+import numpy as np
 from onnx import TensorProto
 
 from onnxwright.errors import BuildError, LimitError
@@ -30,6 +31,8 @@ _NEVER_ROUND = frozenset({
     "Where",
 })  # fmt: skip
 _CORRECTLY_ROUNDED = frozenset({"Add", "Div", "Mod", "Mul", "Sqrt", "Sub"})
+_CHOOSE_AMONG_ZEROS = frozenset({"Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign", "Where"})
+"""Runtimes differ on whether these keep the sign of -0."""
 
 FOLDABLE = _NEVER_ROUND | {
     *ELEMENTWISE,
@@ -103,10 +106,19 @@ def _is_exact(call: Call) -> bool:
         # Runtimes reach 16 bits by way of float32, which rounds a wider source twice.
         source, target = call.inputs[0].elem_type, call.attrs.get("to") or call.inputs[1].elem_type
         return target not in _HALVES or source in (FLOATS - {TensorProto.DOUBLE}) | {TensorProto.BOOL}
+    if call.op in _CHOOSE_AMONG_ZEROS and any(_has_negative_zero(call, index) for index in range(len(call.inputs))):
+        return False
     if types <= _WHOLE_NUMBERS or (call.op in _NEVER_ROUND and call.parameter("reduction") not in ("add", "mul")):
         return True
     # onnxruntime keeps the results of 16-bit arithmetic in float32 for the next operator.
     return call.op in _CORRECTLY_ROUNDED and not types & _HALVES
+
+
+def _has_negative_zero(call: Call, index: int) -> bool:
+    if call.inputs[index] is None or call.inputs[index].elem_type not in FLOATS:
+        return False
+    values = call.read(index)
+    return bool(np.signbit(values[values == 0]).any())
 
 
 def _is_modest(call: Call, index: int, type_: Type) -> bool:

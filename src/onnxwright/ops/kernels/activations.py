@@ -67,7 +67,7 @@ def prelu(x: Array, slope: Array, *, out: Array | None = None) -> Any:
     if x.dtype.kind == "f" and ((slope > 0) & (slope <= 1)).all():
         return np.maximum(x, x * slope, out=out)
     if not np.isfinite(slope).all():
-        return np.positive(np.where(x > 0, x, x * slope), out=out)
+        return np.positive(np.where(x < 0, x * slope, x), out=out)
     below = np.minimum(x, x.dtype.type(0))
     below *= slope
     return np.add(relu(x), below, out=out)

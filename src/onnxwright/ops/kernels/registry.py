@@ -101,8 +101,9 @@ def bind(op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallb
 
     With `fallback`, onnx's reference operators stand in for missing kernels. `opset` is that of the node's domain.
     """
-    # Seeded random operators keep their place in the stream, so each node gets its own.
-    bound = (_bind.__wrapped__ if "seed" in attrs else _bind)(op, attrs, opset, output_count)
+    # A seeded node keeps its own place in a random stream, and the cache should keep no weight alive.
+    shared = "seed" not in attrs and op != "Constant"
+    bound = (_bind if shared else _bind.__wrapped__)(op, attrs, opset, output_count)
     if bound is None and fallback:
         from onnxwright.ops.kernels.reference import bind_reference
 
