@@ -123,11 +123,12 @@ def test_nesting_has_a_limit(tmp_path):
     assert op_types(onnx.load(tmp_path / "m.onnx")).count("If") == 30
     (tmp_path / "31.onnx").write_bytes(nested(31).SerializeToString())
     (tmp_path / "60.onnx").write_bytes(nested(60).SerializeToString())
-    for source in (nested(31), tmp_path / "31.onnx", tmp_path / "60.onnx"):
+    for source in (nested(31), tmp_path / "31.onnx"):
         with pytest.raises(LimitError, match="more than 30 deep"):
             load(source)
-    with pytest.raises((LimitError, ModelError)):  # protobuf 4 does not say that depth is why a copy failed
-        load(nested(60))
+    for source in (nested(60), tmp_path / "60.onnx"):
+        with pytest.raises((LimitError, ModelError)):  # protobuf 4 does not say that depth is why it failed
+            load(source)
 
 
 LISTED = "g (float[2] w, float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }"
