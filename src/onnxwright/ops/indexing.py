@@ -1,0 +1,153 @@
+"""Operators that pick, or overwrite, some of a tensor's elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnxwright import dim as dims
+from onnxwright.dim import Dim, Expr
+from onnxwright.ir import Type, tensor_type
+from onnxwright.ops.call import Call, replaced
+from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is_small
+from onnxwright.ops.elementwise import same_shape
+from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.scalars import select
+
+_TO_THE_END = (2**31 - 1, 2**63 - 1)
+"""Ends of a `Slice` that onnxruntime takes as no end at all, in whichever direction."""
+
+_BEYOND = 2**62
+"""No size is this large."""
+
+
+@shape_rule("Gather")
+def gather(call: Call) -> Type:
+    data, indices, shape = call.input(), call.input(1).values, call.shape()
+    axis = call.axis(call.attrs.get("axis", 0), len(shape))
+    result = replaced(shape, axis, *call.shape(1))
+    if indices and integers(indices):
+        call.require_at_least(shape[axis], max(max(indices) + 1, -min(indices)))
+        if data.values is not None:
+            return filled(data.elem_type, result, grid(data).take(indices, axis).ravel().tolist())
+    return tensor_type(data.elem_type, result)
+
+
+@shape_rule("GatherElements")
+def gather_elements(call: Call) -> Type:
+    return tensor_type(call.elem_type, call.input(1).shape)
+
+
+@shape_rule("GatherND")
+def gather_nd(call: Call) -> Type:
+    shape, indices = call.shape(), call.shape(1)
+    call.require(indices, "the indices are a scalar")
+    if not isinstance(indices[-1], int):
+        return tensor_type(call.elem_type, None)
+    used = call.attrs.get("batch_dims", 0) + indices[-1]
+    call.require(used <= len(shape), f"it indexes {used} axes at rank {len(shape)}")
+    return tensor_type(call.elem_type, (*indices[:-1], *shape[used:]))
+
+
+@shape_rule("Slice")
+def slice_of(call: Call) -> Type:
+    x, shape = call.input(), list(call.shape())
+    starts, ends = call.parameter("starts") or (), call.parameter("ends") or ()
+    axes, steps = call.parameter("axes") or range(len(starts)), call.parameter("steps") or (1,) * len(starts)
+    call.require(
+        len(starts) == len(ends) == len(axes) == len(steps), "its starts, ends, axes and steps differ in number"
+    )
+    if not integers(axes):
+        return tensor_type(x.elem_type, call.fresh_shape(len(shape)))
+    elements = None if x.values is None else grid(x)
+    for listed, start, end, step in zip(axes, starts, ends, steps):
+        axis = call.axis(listed, len(shape))
+        first, count = _span(call, shape[axis], start, end, step)
+        shape[axis] = count
+        if elements is not None and isinstance(first, int) and isinstance(count, int):
+            elements = elements.take([first + i * step for i in range(count)], axis)
+        else:
+            elements = None
+    return tensor_type(x.elem_type, tuple(shape)) if elements is None else from_grid(x.elem_type, elements)
+
+
+def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) -> tuple[Dim | None, Dim]:
+    """The first index that a slice takes along an axis, and how many it takes."""
+    call.require(step != 0, "a step is 0")
+    if start is None or end is None or step is None or not (isinstance(step, int) or call.is_positive(step)):
+        return None, call.fresh()
+    if isinstance(step, Expr) or step > 0:
+        first = call.maximum(_position(call, start, size), 0)
+        last = size if end in _TO_THE_END else call.minimum(_position(call, end, size), size)
+        return first, dims.ceil_div(call.maximum(last - first, 0), step)
+    if end in _TO_THE_END:
+        return None, call.fresh()  # onnxruntime takes everything, and the specification nothing.
+    first = call.minimum(call.maximum(_position(call, start, size), 0), size - 1)
+    last = call.maximum(_position(call, end, size), -1)
+    return first, dims.ceil_div(call.maximum(first - last, 0), -step)
+
+
+def _position(call: Call, index: Dim, size: Dim) -> Dim:
+    """An index counted from the front. It may still lie outside the axis."""
+    if isinstance(index, int) and abs(index) >= _BEYOND:
+        return size if index > 0 else -1
+    if call.proves_ge(index, 0):
+        return index
+    if call.proves_ge(0, index) and call.is_positive(-index):
+        return index + size
+    if call.is_positive(index + 1):
+        return index
+    return select(call.step(-index), index + size, index)  # type: ignore[no-any-return]
+
+
+@shape_rule("ScatterND")
+def scatter_nd(call: Call) -> Type:
+    data, indices, updates = call.given
+    if not (is_small(data.shape) and integers(indices.values) and updates.values is not None):
+        return same_shape(call)
+    rows, elements = grid(indices).astype(np.int64), grid(data)
+    rows = rows.reshape(-1, rows.shape[-1])
+    within = rows.shape[1] <= elements.ndim and ((rows >= 0) & (rows < elements.shape[: rows.shape[1]])).all()
+    if call.attrs.get("reduction", "none") != "none" or not within or len(np.unique(rows, axis=0)) < len(rows):
+        return same_shape(call)
+    elements[tuple(rows.T)] = grid(updates).reshape(len(rows), *elements.shape[rows.shape[1] :])
+    return from_grid(data.elem_type, elements)
+
+
+shape_rule("ReverseSequence", "Scatter", "ScatterElements", "TensorScatter", "Trilu")(same_shape)
+
+
+@shape_rule("TopK")
+def top_k(call: Call) -> list[Type]:
+    shape = call.shape()
+    axis = call.axis(call.attrs.get("axis", -1), len(shape))
+    result = replaced(shape, axis, call.size((call.parameter("k") or (None,))[0]))
+    return [tensor_type(call.elem_type, result), tensor_type(INT64, result)]
+
+
+@shape_rule("NonZero")
+def non_zero(call: Call) -> Type:
+    shape = call.input().shape
+    # For a scalar, the specification gives no rows and onnxruntime one.
+    return tensor_type(INT64, (len(shape) if shape else call.fresh(), call.fresh()))
+
+
+@shape_rule("Compress")
+def compress(call: Call) -> Type:
+    if "axis" not in call.attrs:
+        return tensor_type(call.elem_type, (call.fresh(),))
+    shape = call.shape()
+    return tensor_type(call.elem_type, replaced(shape, call.axis(call.attrs["axis"], len(shape)), call.fresh()))
+
+
+@shape_rule("Unique")
+def unique(call: Call) -> list[Type]:
+    count = call.fresh()
+    if "axis" in call.attrs:
+        shape = call.shape()
+        axis = call.axis(call.attrs["axis"], len(shape))
+        result, total = replaced(shape, axis, count), shape[axis]
+    else:
+        result, total = (count,), call.fresh() if call.input().shape is None else dims.product(call.shape())
+    return [tensor_type(call.elem_type, result), *[tensor_type(INT64, (size,)) for size in (count, total, count)]]

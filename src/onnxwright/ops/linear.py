@@ -1,0 +1,91 @@
+"""Matrix products, and quantization."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.call import Call
+from onnxwright.ops.contents import FLOAT, INT32, UINT8
+from onnxwright.ops.elementwise import common_elem_type, same_shape
+from onnxwright.ops.registry import shape_rule
+
+
+def matrix_product(call: Call, a: Shape, b: Shape) -> Shape:
+    call.require(a and b, "an operand is a scalar")
+    call.require_equal(a[-1], b[-2] if len(b) > 1 else b[0])
+    return (*call.broadcast([a[:-2], b[:-2]]), *a[-2:-1], *b[1:][-1:])
+
+
+@shape_rule("MatMul")
+def mat_mul(call: Call) -> Type:
+    return tensor_type(common_elem_type(call, call.given), matrix_product(call, call.shape(0), call.shape(1)))
+
+
+@shape_rule("MatMulInteger")
+def mat_mul_integer(call: Call) -> Type:
+    return tensor_type(INT32, matrix_product(call, call.shape(0), call.shape(1)))
+
+
+@shape_rule("QLinearMatMul")
+def quantized_mat_mul(call: Call) -> Type:
+    return tensor_type(call.input(7).elem_type, matrix_product(call, call.shape(0), call.shape(3)))
+
+
+def gemm_shape(call: Call, a: int, b: int) -> Shape:
+    """The product of two inputs, given by index."""
+    left, right = (
+        call.shape(index, 2 if call.input(index).shape is None else None)[:: -1 if call.attrs.get(flag) else 1]
+        for index, flag in ((a, "transA"), (b, "transB"))
+    )
+    call.require(len(left) in (1, 2) and len(right) == 2, f"its operands have ranks {len(left)} and {len(right)}")
+    # onnxruntime takes a vector as a matrix of one row.
+    if len(left) == 1:
+        left = (*left, 1) if call.attrs.get("transA") else (1, *left)
+    return matrix_product(call, left, right)
+
+
+@shape_rule("Gemm")
+def gemm(call: Call) -> Type:
+    return tensor_type(common_elem_type(call, call.given), gemm_shape(call, 0, 1))
+
+
+@shape_rule("Einsum")
+def einsum(call: Call) -> Type:
+    left, arrow, right = call.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
+    terms = left.split(",")
+    call.require(len(terms) == len(call.inputs), f"its equation has {len(terms)} terms for {len(call.inputs)} inputs")
+    seen: dict[str, list[Shape]] = {".": []}
+    for index, term in enumerate(terms):
+        shape = call.shape(index, None if "." in term else len(term))
+        spare = len(shape) - len(term) + 1
+        call.require(spare >= 0, f"input {index} has rank {len(shape)}, too low for its term")
+        for label in term:
+            width = spare if label == "." else 1
+            seen.setdefault(label, []).append(shape[:width])
+            shape = shape[width:]
+    sizes = {label: call.broadcast(shapes) for label, shapes in seen.items()}
+    if not arrow:
+        right = "." + "".join(sorted(label for label, n in Counter(left).items() if n == 1 and label.isalpha()))
+    call.require(sizes.keys() >= set(right), "its output has a label that no input has")
+    return tensor_type(call.elem_type, tuple([size for label in right for size in sizes[label]]))
+
+
+@shape_rule("Det")
+def determinant(call: Call) -> Type:
+    return tensor_type(call.elem_type, call.shape()[:-2])
+
+
+@shape_rule("QuantizeLinear")
+def quantize(call: Call) -> Type:
+    return same_shape(call, call.input(2).elem_type if call.has(2) else call.attrs.get("output_dtype") or UINT8)
+
+
+@shape_rule("DequantizeLinear")
+def dequantize(call: Call) -> Type:
+    return same_shape(call, call.attrs.get("output_dtype") or call.input(1).elem_type)
+
+
+@shape_rule("DynamicQuantizeLinear")
+def dynamic_quantize(call: Call) -> list[Type]:
+    return [same_shape(call, UINT8), tensor_type(FLOAT, ()), tensor_type(UINT8, ())]

@@ -1,0 +1,133 @@
+"""Operators that give the same elements in another shape or order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxwright import dim as dims
+from onnxwright.dim import Dim
+from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.call import Call, Unknown
+from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
+from onnxwright.ops.registry import shape_rule
+
+
+def _view(call: Call, shape: Shape) -> Type:
+    x = call.input()
+    return filled(x.elem_type, shape, x.values)
+
+
+@shape_rule("Identity")
+def identity(call: Call) -> Type:
+    return call.input()
+
+
+@shape_rule("Reshape")
+def reshape(call: Call) -> Type:
+    source, target = call.input().shape, call.elements(1)
+    call.require(target.count(-1) <= 1, "the target has more than one -1")
+    sizes = [_target_size(call, source, axis, entry, -1 in target) for axis, entry in enumerate(target)]
+    known = [size for size in sizes if size is not None]
+    if -1 in target:
+        for size in known:
+            call.require_at_least(size, 1)
+    if source is not None and len(known) == len(sizes):
+        call.require_equal(dims.product(source), dims.product(known))
+    elif source is not None and len(known) == len(sizes) - 1 and all(map(call.is_positive, known)):
+        sizes[sizes.index(None)] = _remaining(call, source, known)
+    return _view(call, tuple([call.fresh() if size is None else size for size in sizes]))
+
+
+def _target_size(call: Call, source: Shape | None, axis: int, entry: Dim | None, has_rest: bool) -> Dim | None:
+    """What an entry of a `Reshape`'s target stands for, or None if only the element count can tell."""
+    if entry is None or entry == -1:
+        return None
+    if source is not None and source[axis : axis + 1] == (entry,):
+        return entry
+    if has_rest or isinstance(entry, int):
+        call.require_at_least(entry, 0)
+    elif not (entry in (source or ()) or call.proves_ge(entry, 0) or call.is_positive(entry + 1)):
+        return None
+    if call.attrs.get("allowzero") or call.proves_ge(entry, 1):
+        return entry
+    # A zero copies the input's size.
+    if source is None:
+        return entry if call.is_positive(entry) else None
+    if axis >= len(source):
+        return call.require_at_least(entry, 1)
+    if entry == 0:
+        return source[axis]
+    if dims.exact_div(source[axis], entry) is not None or call.is_positive(entry):
+        return entry
+    return dims.maximum(entry, source[axis] * (1 - entry))
+
+
+def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
+    """The element count over positive sizes that divide it. Common factors go first, which keeps the result short."""
+    factors, rest = list(source), []
+    for divisor in divisors:
+        if divisor in factors:
+            factors.remove(divisor)
+        else:
+            rest.append(divisor)
+    count, divisor = dims.product(factors), dims.product(rest)
+    quotient = dims.exact_div(count, divisor)
+    if quotient is None and isinstance(count, int) and isinstance(divisor, int):
+        call.require(False, f"{dims.product(source)} elements cannot be split into parts of {dims.product(divisors)}")
+    return count // divisor if quotient is None else quotient
+
+
+@shape_rule("Flatten")
+def flatten(call: Call) -> Type:
+    axis = call.attrs.get("axis", 1)
+    shape = call.input().shape
+    if shape is None:
+        return tensor_type(call.elem_type, (call.fresh() if axis else 1, call.fresh()))
+    axis = axis if axis == len(shape) else call.axis(axis, len(shape))
+    return _view(call, (dims.product(shape[:axis]), dims.product(shape[axis:])))
+
+
+@shape_rule("Squeeze")
+def squeeze(call: Call) -> Type:
+    shape, listed = call.shape(), call.parameter("axes")
+    if not listed:
+        if not all(size == 1 or call.facts.proves_ne(size, 1) for size in shape):
+            raise Unknown
+        if listed is not None and 1 in shape:
+            raise Unknown  # Runtimes disagree on whether an empty list means all axes.
+        return _view(call, tuple([size for size in shape if size != 1]))
+    axes = [call.axis(axis, len(shape)) for axis in listed]
+    for axis in axes:
+        call.require_equal(shape[axis], 1)
+    return _view(call, tuple([size for axis, size in enumerate(shape) if axis not in axes]))
+
+
+@shape_rule("Unsqueeze")
+def unsqueeze(call: Call) -> Type:
+    shape, listed = list(call.shape()), call.parameter("axes") or ()
+    rank = len(shape) + len(listed)
+    if None in listed:
+        return tensor_type(call.elem_type, call.fresh_shape(rank))
+    axes = {call.axis(axis, rank) for axis in listed}
+    call.require(len(axes) == len(listed), "an axis is listed twice")
+    for axis in sorted(axes):
+        shape.insert(axis, 1)
+    return _view(call, tuple(shape))
+
+
+@shape_rule("Transpose")
+def transpose(call: Call) -> Type:
+    x = call.input()
+    perm: Any = call.attrs.get("perm") or range(len(call.shape()))[::-1]
+    shape = call.shape(0, len(perm))
+    call.require(sorted(perm) == list(range(len(perm))), f"{list(perm)} is no permutation")
+    if x.values is not None:
+        return from_grid(x.elem_type, grid(x).transpose(perm))
+    return tensor_type(x.elem_type, tuple([shape[axis] for axis in perm]))
+
+
+@shape_rule("Expand")
+def expand(call: Call) -> Type:
+    x = call.input()
+    shape = call.broadcast([call.shape(), call.sizes(1)])
+    return filled(x.elem_type, shape, spread(x, shape) if x.values is not None and is_small(shape) else None)

@@ -1,0 +1,238 @@
+"""Applies the shape rules to nodes in order, and gathers the facts that they state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from onnxwright.dim import Dim, Expr, anonymous, substitute, symbols
+from onnxwright.errors import ExpressionError, LimitError, ShapeError
+from onnxwright.ir import UNKNOWN, Graph, Model, Node, Type, Value, tensor_type
+from onnxwright.ops.call import Call, Unknown
+from onnxwright.ops.contents import constant_type
+from onnxwright.ops.facts import Contradiction, Facts
+from onnxwright.ops.registry import ShapeRule, find_shape_rule
+from onnxwright.ops.schemas import is_understood
+from onnxwright.serde import find_function, instantiate
+from onnxwright.shapes.declared import noted_type
+from onnxwright.shapes.fallback import ask_onnx, element_types
+
+MAX_CALL_DEPTH = 32
+MAX_CALLED_NODES = 500_000
+"""Past either limit, a call of a local function is like an unknown operator."""
+
+_LOOK_AHEAD = 200
+"""How many nodes are searched for one that cannot run under a hypothesis."""
+_MAX_HYPOTHESES = 64
+
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError)
+"""What a built-in rule raises on attributes that no runtime would take. Those are for the checker to report."""
+
+
+class BodiesFail(Contradiction):
+    """No body that the node could run is possible."""
+
+
+class Outcome(NamedTuple):
+    types: Sequence[Type]
+    """One for each output."""
+    facts: Facts
+    """What holds once the node has run."""
+    doubts: tuple[Expr, ...] = ()
+
+
+class Walker:
+    def __init__(self, model: Model, rules: Mapping[str, ShapeRule]) -> None:
+        self.model = model
+        self.rules = rules
+        self.opsets = {i.domain: i.version for function in model.functions for i in function.opset_import}
+        self.opsets.update(model.opsets)
+        self.facts: dict[Graph, Facts] = {}
+        """What holds wherever each graph runs."""
+        self.impossible: set[Graph] = set()
+        self.made: list[Expr] = []
+        """The symbols for data-dependent sizes, in order."""
+        self.loop_depth = 0
+        self._call_depth = 0
+        self._called_nodes = 0
+        self._supposing = False
+        self._tried: set[tuple[Any, ...]] = set()
+
+    def new_symbol(self) -> Expr:
+        self.made.append(anonymous(f"data{len(self.made)}"))
+        return self.made[-1]
+
+    def walk_graph(self, graph: Graph, facts: Facts) -> Facts:
+        """Infer a graph whose inputs have their types."""
+        for value in graph.constants:
+            assert value.const is not None
+            value.type = constant_type(value.const)
+        for value, sparse in graph.sparse.items():
+            value.type = tensor_type(sparse.values.data_type, tuple(sparse.dims))
+        self.impossible.discard(graph)
+        facts = self.facts[graph] = self.walk(graph.ordered(), facts, graph)
+        return facts
+
+    def walk(self, nodes: list[Node], facts: Facts, graph: Graph | None = None) -> Facts:
+        """A contradiction is raised as such without a graph, as an error in the main graph, and only marks a body."""
+        for index, node in enumerate(nodes):
+            try:
+                types, after, doubts = self.apply(node, facts)
+                while doubts and (stronger := self._resolve(doubts, nodes, index, facts)) is not facts:
+                    facts = stronger
+                    types, after, doubts = self.apply(node, facts)
+                facts = after
+            except Contradiction as error:
+                if graph is None:
+                    raise
+                if graph is not self.model.graph:
+                    self.impossible.add(graph)
+                elif not isinstance(error, BodiesFail):
+                    raise ShapeError(describe(node, error)) from None
+                types = self.without_rule(node)
+            for value, known in zip(node.outputs, types):
+                if value is not None:
+                    value.type = known
+        return facts
+
+    def apply(self, node: Node, facts: Facts) -> Outcome:
+        """What a node gives. It sets the types within its bodies, but not those of its outputs."""
+        key = (node.op, node.attrs, len(node.outputs), *[value and value.type for value in node.inputs])
+        outcome: Outcome | None = facts.memo.get(key)
+        if outcome is not None and not node.bodies:
+            return outcome
+        if node.op == "Constant" and (value := node.outputs[0]) and value.const:
+            return Outcome((constant_type(value.const),), facts)
+        made = len(self.made)
+        types, after, doubts = self._derive(node, facts)
+        if len(types) < len(node.outputs) or UNKNOWN in types:
+            return Outcome(self._completed(node, types), after, doubts)
+        outcome = Outcome(types, after, doubts)
+        if len(self.made) == made and not node.bodies and not (node.domain and node.source and node.source.overload):
+            facts.memo[key] = outcome
+        return outcome
+
+    def without_rule(self, node: Node) -> list[Type]:
+        inputs = [value and value.type for value in node.inputs]
+        return self._completed(node, element_types(node, inputs, self.opsets.get(node.domain, 0)))
+
+    @staticmethod
+    def _completed(node: Node, types: Sequence[Type]) -> list[Type]:
+        padded = [*types, *[UNKNOWN] * (len(node.outputs) - len(types))]
+        return [
+            noted_type(value) if value and known is UNKNOWN else known for value, known in zip(node.outputs, padded)
+        ]
+
+    def _derive(self, node: Node, facts: Facts) -> Outcome:
+        opset = self.opsets.get(node.domain, 0)
+        understood = is_understood(self.opsets.get("", 0)) or (bool(node.domain) and "" not in self.opsets)
+        try:
+            inputs = [value and facts.refine(value.type) for value in node.inputs]
+            call = Call(node.op, node.attrs, opset, inputs, len(node.outputs), facts, self.new_symbol)
+            if node.bodies:
+                from onnxwright.shapes.control import infer_bodies
+
+                return Outcome(infer_bodies(self, node, call, understood), call.facts)
+            types = self._call(node, call) if understood or node.op in self.rules else []
+            return Outcome([call.facts.refine(known) for known in types], call.facts, call.doubts)
+        except ShapeError as error:
+            raise Contradiction(error) from None
+        except (ExpressionError, LimitError):
+            return Outcome(self.without_rule(node), facts)
+
+    def _call(self, node: Node, call: Call) -> Sequence[Type]:
+        is_custom = node.op in self.rules
+        if not is_custom and node.domain and find_function(self.model, node):
+            return self._call_function(node, call)
+        rule = self.rules[node.op] if is_custom else find_shape_rule(node.op)
+        if rule is None:
+            return self._call_function(node, call) if find_function(self.model, node) else ask_onnx(node, call)
+        try:
+            try:
+                types = rule(call)
+            except LimitError:
+                call.inputs = [known and self._shortened(known) for known in call.inputs]
+                types = rule(call)
+        except Unknown:
+            return element_types(node, call.inputs, call.opset)
+        except _MALFORMED:
+            if is_custom:
+                raise
+            return element_types(node, call.inputs, call.opset)
+        return (types,) if isinstance(types, Type) else types[: len(node.outputs)]
+
+    def _shortened(self, known: Type) -> Type:
+        """With a symbol for each formula, so that inference goes on past one that has grown too large."""
+        if known.shape is None:
+            return known
+        shape = [size if isinstance(size, int) or size.length == 1 else self.new_symbol() for size in known.shape]
+        return tensor_type(known.elem_type, tuple(shape))
+
+    def _call_function(self, node: Node, call: Call) -> list[Type]:
+        function = find_function(self.model, node)
+        assert function is not None
+        if self._call_depth >= MAX_CALL_DEPTH or self._called_nodes >= MAX_CALLED_NODES:
+            return []
+        nodes, outputs = instantiate(function, node, self.model)
+        self._called_nodes += len(nodes)
+        self._call_depth += 1
+        try:
+            call.facts = self.walk(nodes, call.facts)
+        finally:
+            self._call_depth -= 1
+        return [value.type for value in outputs[: len(node.outputs)]]
+
+    # Proof by contradiction
+
+    def _resolve(self, doubts: tuple[Expr, ...], nodes: list[Node], index: int, facts: Facts) -> Facts:
+        """Try to show that a size in doubt is positive, since the nodes from `index` on could not run otherwise.
+
+        An empty sequence turns `[batch*length, 768]`, reshaped to `[batch, length, 768]`, into `[0, 768, 768]`, as a 0
+        copies. The residual connection after it then fails, and so the length is not 0.
+        """
+        if self._supposing:
+            return facts
+        for size in doubts:
+            try:
+                for hypothesis, conclusion in _suspects(size, facts):
+                    if self._refutes(hypothesis, nodes, index, facts):
+                        return facts.with_at_least(*conclusion)
+            except (ExpressionError, LimitError, ShapeError):
+                continue
+        return facts
+
+    def _refutes(self, hypothesis: dict[Expr, int], nodes: list[Node], index: int, facts: Facts) -> bool:
+        attempt = (facts, *hypothesis.items())
+        if attempt in self._tried or len(self._tried) >= _MAX_HYPOTHESES:
+            return False
+        self._tried.add(attempt)
+        self._supposing = True
+        try:
+            for name, size in hypothesis.items():
+                facts = facts.with_equal(name, size)
+            self.walk(nodes[index : index + _LOOK_AHEAD], facts)
+        except Contradiction:
+            return True
+        finally:
+            self._supposing = False
+        return False
+
+
+def _suspects(size: Expr, facts: Facts) -> Iterator[tuple[dict[Expr, int], tuple[Dim, int]]]:
+    """Values of symbols at which a size is not positive, each with the lower bound that follows if they cannot occur."""
+    least = {name: facts.least.get(name, 0) for name in symbols(size)}
+    for name, low in least.items():
+        if facts.proves_ge(0, substitute(size, {name: low})):
+            yield {name: low}, (name, low + 1)
+    if len(least) > 1 and all(facts.proves_ge(substitute(size, {name: name + 1}), 1) for name in least):
+        yield least, (size, 1)  # Like `past + new`, it is 0 only with every symbol at its least.
+
+
+def describe(node: Node, error: Contradiction) -> str:
+    shapes = [_show(value) for value in node.inputs[:4] if value is not None]
+    return f"{node} cannot run: {error} (its inputs: {', '.join(shapes) or 'none'})"
+
+
+def _show(value: Value) -> str:
+    shape = value.type.shape
+    return repr(value.name) + ("" if shape is None else f" [{','.join(map(str, shape))}]")
