@@ -3,13 +3,15 @@
 from onnxwright.ir.attributes import NO_ATTRIBUTES, Attributes, OpaqueAttribute, attributes
 from onnxwright.ir.clone import clone_graph, clone_nodes
 from onnxwright.ir.commit import commit, needs_identity
-from onnxwright.ir.graph import Graph, Node, Value
+from onnxwright.ir.graph import NEW, Graph, Node, Value
 from onnxwright.ir.model import Model
 from onnxwright.ir.patch import Change, Header, Patch
+from onnxwright.ir.record import LocalRewriting
 from onnxwright.ir.tensor import SMALL_BYTES, Array, MemoryTensor, Tensor, byte_size, dtype_of, elem_type_of
 from onnxwright.ir.types import UNKNOWN, Shape, Type, container_type, tensor_type
 
 __all__ = [
+    "NEW",
     "NO_ATTRIBUTES",
     "SMALL_BYTES",
     "UNKNOWN",
@@ -18,6 +20,7 @@ __all__ = [
     "Change",
     "Graph",
     "Header",
+    "LocalRewriting",
     "MemoryTensor",
     "Model",
     "Node",

@@ -36,7 +36,7 @@ def _key(value: Any) -> Hashable:
         return float, repr(value)
     if kind is tuple and value and type(value[0]) is not int:
         return tuple(map(_key, value))
-    return value.key() if isinstance(value, Tensor) else value  # type: ignore[no-any-return]
+    return value.key() if isinstance(value, Tensor) else value
 
 
 def attributes(values: Mapping[str, Any]) -> Attributes:

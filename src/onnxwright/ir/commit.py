@@ -39,7 +39,7 @@ def commit(model: Model, patch: Patch) -> Change:
         loose += _apply_header(model, patch.header, redirects, claims)
     _sweep(model, loose, change)
     for value, name in claims.items():
-        _claim_name(model, value, name, change)
+        change.renames += model.claim_name(value, name)
     model.give_names()
     for observer in model.observers:
         observer(change)
@@ -47,7 +47,7 @@ def commit(model: Model, patch: Patch) -> Change:
 
 
 def needs_identity(model: Model, old: Value, new: Value) -> bool:
-    """Whether `old` is a graph output for which `new` cannot stand directly: it is not local, or its name is spoken for."""
+    """Whether `old` is a graph output that `new` cannot become: it is not local, or its name is spoken for."""
     if not old.is_output:
         return False
     is_input = new.producer is None and (new.const is None or new.declared is not None)
@@ -189,18 +189,3 @@ def _forget(model: Model, value: Value) -> None:
     value.alive = False
     if model.values.get(value.name) is value:
         del model.values[value.name]
-
-
-def _claim_name(model: Model, value: Value, name: str, change: Change) -> None:
-    """Give a value of the interface its name, whoever has it now."""
-    holder = model.values.get(name)
-    if holder is value:
-        return
-    for renamed, new_name in ((holder, model.free_name(name, value.id)), (value, name)):
-        if renamed is None:
-            continue
-        if model.values.get(renamed.name) is renamed:
-            del model.values[renamed.name]
-            change.renames.append((renamed.name, new_name))
-        renamed.name = new_name
-        model.values[new_name] = renamed

@@ -96,3 +96,18 @@ class Model:
                 value.name = self.free_name(value.name, value.id)
                 values[value.name] = value
         self._unnamed.clear()
+
+    def claim_name(self, value: Value, name: str) -> list[tuple[str, str]]:
+        """Give a value this very name, whoever has it now. Returns the old and new names of those that had one."""
+        holder = self.values.get(name)
+        if holder is value:
+            return []
+        renames = []
+        for renamed, new_name in ((holder, self.free_name(name, value.id)), (value, name)):
+            if renamed is not None:
+                if self.values.get(renamed.name) is renamed:
+                    del self.values[renamed.name]
+                    renames.append((renamed.name, new_name))
+                renamed.name = new_name
+                self.values[new_name] = renamed
+        return renames

@@ -27,7 +27,11 @@ class Schedule:
 
     def replace(self, old: Value, new: Value) -> None:
         """Make `new` ready wherever `old` was."""
-        self.need(new, old.graph, old.producer.position if old.producer else (-self.clock, inf))
+        producer, clock = old.producer, self.clock
+        self.need(new, old.graph, producer.position if producer else (-clock, inf))
+        # A producer with one output is sure to go. Taking over its place keeps positions short.
+        if producer and len(producer.outputs) == 1 and new.producer and new.graph is old.graph and self.clock > clock:
+            self.positions[new.producer] = producer.position
 
     def need(self, value: Value, graph: Graph, before: Position = LAST) -> None:
         positions, redirects = self.positions, self._redirects

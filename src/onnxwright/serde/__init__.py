@@ -5,7 +5,7 @@ from onnxwright.serde.functions import find_function, instantiate
 from onnxwright.serde.loading import collection_paused, load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
 from onnxwright.serde.reader import standard_domain
-from onnxwright.serde.saving import save
+from onnxwright.serde.saving import save, stored_size
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
 from onnxwright.serde.types import type_proto
@@ -25,6 +25,7 @@ __all__ = [
     "printable",
     "save",
     "standard_domain",
+    "stored_size",
     "tensor_from_proto",
     "tensor_to_proto",
     "to_proto",

@@ -41,6 +41,12 @@ def save(model: Model, path: str | os.PathLike[str], progress: Progress | None =
         raise SaveError(f"cannot write {os.fspath(path)!r}: the name {error.object!r} is not valid Unicode") from error
 
 
+def stored_size(path: Path) -> int:
+    """The bytes of a model's file and of its data files."""
+    files = {path.resolve(), *((path.parent / location).resolve() for location in _locations(path))}
+    return sum(file.stat().st_size for file in files)
+
+
 def _is_same(first: Path, second: Path) -> bool:
     """By identity, since names differ in case and spelling. A link is not the file that it points to."""
     try:
@@ -50,13 +56,18 @@ def _is_same(first: Path, second: Path) -> bool:
 
 
 def _locations(path: Path) -> set[str]:
-    """The data files that a model needs, in lower case since the file system may ignore case."""
+    """The data files that a model needs."""
     try:
         tensors = external_tensors(read_file(path, Origin())) if path.is_file() else ()
     except OnnxwrightError:
         return set()
     entries = (entry for tensor in tensors for entry in tensor.external_data if entry.key == "location")
-    return {PureWindowsPath(str(entry.value)).as_posix().lower() for entry in entries}
+    return {PureWindowsPath(str(entry.value)).as_posix() for entry in entries}
+
+
+def _folded(names: set[str]) -> set[str]:
+    """The file system may ignore case."""
+    return {name.lower() for name in names}
 
 
 class _Save:
@@ -138,12 +149,12 @@ class _Save:
         found = {path.name.lower(): path for path in beside if ours.fullmatch(path.name)}
         if not found:
             return []
-        unneeded = _locations(self.path).intersection(found)
+        unneeded = _folded(_locations(self.path)).intersection(found)
         for other in beside:
             is_output = other.name.lower() == self.path.name.lower() and _is_same(other, self.path)
             is_model = ".onnx" in other.name.lower() and not other.name.endswith("data")
             if is_model and not is_output:
-                unneeded -= _locations(other)
+                unneeded -= _folded(_locations(other))
         paths = [found[name] for name in sorted(unneeded)]
         return [path for path in paths if self.replaces_source or not self._source_data(path)]
 

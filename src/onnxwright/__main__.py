@@ -1,0 +1,3 @@
+from onnxwright.cli import main
+
+main()

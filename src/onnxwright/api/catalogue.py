@@ -1,0 +1,57 @@
+"""The list of rules, as the command and the docs show it. All of its text comes from their docstrings."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import NamedTuple
+
+from onnxwright.api.rules import Rule, every_rule
+from onnxwright.rewrite import Pattern
+
+_INTRODUCTION = """\
+# Pattern reference
+
+`onnxwright patterns --markdown` writes this page from the docstrings. Each name is one that `--skip` takes. "Rounds"
+marks what `exact=True` leaves out, and "Opset" is the lowest in which a pattern applies.
+"""
+
+
+class Entry(NamedTuple):
+    name: str
+    identity: str
+    opset: int
+    rounds: bool
+
+
+def _first_paragraph(documented: object) -> str:
+    return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split())
+
+
+def _definition(rule: Rule) -> object:
+    return rule.function if isinstance(rule, Pattern) else type(rule)
+
+
+def entry(rule: Rule) -> Entry:
+    identity = _first_paragraph(_definition(rule))
+    return Entry(rule.name, identity, getattr(rule, "opset", 0), getattr(rule, "rounds", False))
+
+
+def catalogue() -> dict[str, list[Entry]]:
+    """By the module that defines them."""
+    families: dict[str, list[Entry]] = {}
+    for rule in every_rule():
+        families.setdefault(_definition(rule).__module__, []).append(entry(rule))
+    return families
+
+
+def reference_page() -> str:
+    lines = [_INTRODUCTION]
+    for module, entries in catalogue().items():
+        lines += [f"## {module.removeprefix('onnxwright.')}\n", _first_paragraph(sys.modules[module]) + "\n"]
+        lines += ["| Name | Identity | Opset | Rounds |", "|---|---|---|---|"]
+        for name, identity, opset, rounds in entries:
+            text = identity.replace("|", "\\|").replace("*", "\\*").replace("<", "&lt;")
+            lines.append(f"| `{name}` | {text} | {opset or ''} | {'yes' if rounds else ''} |")
+        lines.append("")
+    return "\n".join(lines)

@@ -1,0 +1,36 @@
+"""`GraphOptimizer`: optimize a builder's graph in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxwright.api.rules import STANDARD, Rule, select
+from onnxwright.build import GraphBuilder
+from onnxwright.ir import LocalRewriting
+from onnxwright.rewrite import Engine
+from onnxwright.serde import collection_paused
+
+
+class GraphOptimizer:
+    """`patterns` selects by name or by object; False means clean-up alone, which always runs."""
+
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        patterns: Iterable[str | Rule] | bool | None = None,
+        *,
+        extra_patterns: Iterable[Rule] = (),
+        skip: Iterable[str | Rule] = (),
+        exact: bool = False,
+    ) -> None:
+        chosen = STANDARD if patterns is None or patterns is True else patterns or []
+        self.builder = builder
+        self._engine = Engine(builder, select(chosen, extra_patterns, skip), exact)
+        self.report = self._engine.report
+
+    def optimize(self) -> list[LocalRewriting]:
+        """Rewrite until nothing is left to do, and return the records of that."""
+        before = len(self.builder.rewrites)
+        with collection_paused():
+            self._engine.run()
+        return self.builder.rewrites[before:]

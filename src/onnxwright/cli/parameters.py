@@ -1,0 +1,75 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from runpy import run_path
+from typing import Any, TypeVar
+
+import click
+
+from onnxwright.api.rules import Rule
+from onnxwright.errors import OnnxwrightError, UsageError
+from onnxwright.rewrite import Pass, Pattern
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path, readable=False)
+"""Left unchecked here, so that a bad file gets the same one line as from Python."""
+
+
+def pairs(flag: str, name: str, form: str, convert: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
+    """A repeatable `--flag NAME=VALUE`, given to the command as a dictionary."""
+
+    def parse(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
+        found = {}
+        for text in texts:
+            key, _, value = text.rpartition("=")
+            try:
+                if not key:
+                    raise ValueError(text)
+                found[key] = convert(value)
+            except ValueError:
+                raise UsageError(f"{flag} takes {form}, not {text!r}") from None
+        return found
+
+    return click.option(flag, name, multiple=True, metavar=form, callback=parse, help=help)
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if text else ()
+
+
+dim_option = pairs("--dim", "dims", "NAME=SIZE", int, "Fix a named input dimension.")
+shape_option = pairs("--shape", "shapes", "INPUT=1,3,224,224", _sizes, "Fix the whole shape of an input.")
+assume_option = click.option(
+    "--assume", multiple=True, metavar="FACT", help="A fact about dimensions, such as 'total == past + seq'."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _load_rules(context: click.Context, parameter: click.Parameter, paths: Sequence[Path]) -> list[Rule]:
+    rules: list[Rule] = []
+    for path in paths:
+        try:
+            names = run_path(str(path), run_name=path.stem + "_patterns")
+        except Exception as error:
+            cause = error if isinstance(error, OnnxwrightError) else f"{type(error).__name__}: {error}"
+            raise UsageError(f"cannot load patterns from {path}: {cause}") from None
+        found = [rule for rule in names.values() if isinstance(rule, Pattern | Pass) and not isinstance(rule, type)]
+        if not found:
+            raise UsageError(f"{path} defines no pattern: decorate a function with @onnxwright.pattern(...)")
+        rules += found
+    return rules
+
+
+patterns_option = click.option(
+    "--patterns",
+    "extra_patterns",
+    multiple=True,
+    type=FILE,
+    metavar="FILE.py",
+    callback=_load_rules,
+    help="Run this Python file, and add the patterns and passes that it defines.",
+)

@@ -1,0 +1,63 @@
+"""Tables and progress for people. `rich` is slow to import, so it is used only to draw progress on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Timer
+from typing import Any
+
+import click
+
+from onnxwright.serde import printable
+
+PATIENCE_SECONDS = 0.7
+
+
+def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are aligned to the left, and the others to the right. An empty row is a rule."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(len(row[column]) for row in cells if row) for column in range(len(header))]
+    for number, row in enumerate(cells):
+        padded = [
+            cell.ljust(width) if i < left else cell.rjust(width) for i, (cell, width) in enumerate(zip(row, widths))
+        ]
+        click.secho("  ".join(padded or ["-" * width for width in widths]).rstrip(), bold=number == 0)
+
+
+def file_size(count: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes the amount done and the total. A bar appears if the work turns out to be long."""
+    shown: list[Any] = []
+
+    def show() -> None:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        bar = Progress(console=Console(stderr=True), transient=True)
+        bar.start()
+        shown.append((bar, bar.add_task(description, total=None)))
+
+    def update(done: int, total: int) -> None:
+        for bar, task in shown:
+            bar.update(task, completed=done, total=total)
+
+    timer = Timer(PATIENCE_SECONDS, show)
+    if sys.stderr.isatty():
+        timer.start()
+    try:
+        yield update
+    finally:
+        timer.cancel()
+        if timer.is_alive():
+            timer.join()
+        for bar, _ in shown:
+            bar.stop()

@@ -1,0 +1,176 @@
+"""Shape arithmetic. Inference knows the contents of the small tensors that hold sizes, as expressions. So how a graph
+computes them does not matter: a value is a constant, or the same as an earlier one, or computed anew in fewer nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.build import GraphBuilder
+from onnxwright.dim import Dim, Expr
+from onnxwright.errors import Declined, UnsupportedError
+from onnxwright.ir import NEW, Graph, Node, Type, Value, dtype_of
+from onnxwright.ops.contents import INTEGER_RANGES
+from onnxwright.rewrite import Draft, GraphPass, Stage
+from onnxwright.rewrite.sizes import Sizes
+from onnxwright.rewrite.views import VIEWS
+
+_MOVING = VIEWS | {"Shape", "Gather", "Slice", "Concat", "Split", "Identity"}
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max"})
+
+
+def _is_known(value: Value) -> bool:
+    known = value.type
+    return known.values is not None and known.elem_type in INTEGER_RANGES and None not in known.values
+
+
+def _known_values(graph: Graph) -> list[Value]:
+    """The computed values whose every element is known, in order."""
+    nodes = [node for node in graph.nodes for value in node.outputs if value and value.type.values is not None]
+    nodes.sort(key=lambda node: node.position)
+    outputs = (value for node in dict.fromkeys(nodes) for value in node.outputs if value)
+    return [value for value in outputs if value.const is None and value.uses and _is_known(value)]
+
+
+def _still_read(replaced: dict[Value, Value] | dict[Value, None]) -> list[Value]:
+    """Those that some node reads which does not go itself. The others go with their readers."""
+
+    def goes(node: Node) -> bool:
+        return bool(node.outputs) and all(value in replaced or not value.uses for value in node.outputs if value)
+
+    return [value for value in replaced if not all(map(goes, value.uses))]
+
+
+class _SizePass(GraphPass):
+    def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
+        op = Draft.of(builder, graph)
+        values = [value for value in _known_values(graph) if not builder.model.is_kept(value)]
+        try:
+            if values and (redirects := self.redirects(op, values)):
+                op.commit(self.name, redirects)
+        except (Declined, UnsupportedError):
+            return
+
+    def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
+        raise NotImplementedError
+
+
+class FoldKnownSizes(_SizePass):
+    """A size, or what is computed from sizes, is a constant where inference finds one."""
+
+    stage = Stage.MAIN
+
+    def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
+        constant = {
+            value: None
+            for value in values
+            if Expr not in map(type, value.type.values or ()) and not (value.is_output and _is_forwarded(value))
+        }
+        made: dict[Type, Value] = {}
+        for known in {value.type: None for value in _still_read(constant)}:
+            made[known] = op.constant(np.array(known.values, dtype_of(known.elem_type)).reshape(known.shape))  # type: ignore[arg-type]
+        return {value: made[value.type] for value in _still_read(constant)}
+
+
+def _is_forwarded(value: Value) -> bool:
+    """Whether it is an output that has only the `Identity` which it needs."""
+    return value.producer is not None and value.producer.op == "Identity"
+
+
+class ShareEqualSizes(_SizePass):
+    """Values with the same expressions are one value, in whichever layer they are computed."""
+
+    stage = Stage.MAIN
+
+    def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
+        first: dict[Type, Value] = {}
+        for scope in op.graph.scopes():
+            if (owner := scope.owner) is not None:
+                for value in _known_values(owner.graph):
+                    if value.producer and value.producer.position < owner.position:
+                        first.setdefault(value.type, value)
+        repeats = {
+            value: original
+            for value in values
+            if (original := first.setdefault(value.type, value)) is not value
+            and not (value.is_output and _is_forwarded(value))
+        }
+        return {value: repeats[value] for value in _still_read(repeats)}
+
+
+class RebuildSizes(_SizePass):
+    """The sizes that operators need are read from few shapes and joined directly, where that takes fewer nodes."""
+
+    stage = Stage.LATE
+
+    def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
+        old = {value: None for value in values if _is_plain(value) and not value.is_output}
+        needed = _still_read(old)
+        sizes = _Rebuilder(op, old)
+        pending = [value.producer for value in reversed(old) if value.producer and value.producer.op == "Shape"]
+        redirects = {}
+        for value in needed:
+            # A size must not be read from a tensor that is made with it.
+            while pending and value.producer and pending[-1].position <= value.producer.position:
+                sizes.add(pending.pop().inputs[0])  # type: ignore[arg-type]
+            redirects[value] = sizes.like(value.type)
+        producers = {value.producer for value in old}
+        return redirects if _count_new_nodes(redirects.values()) < len(producers) else {}
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether it is an int64 scalar or vector that only moves sizes around or does integer arithmetic on them."""
+    node = value.producer
+    if node is None or value.type.elem_type != TensorProto.INT64 or value.rank > 1:
+        return False
+    if node.op == "Shape":
+        return True
+    operands_known = all(operand is None or _is_known(operand) for operand in node.inputs)
+    return operands_known and (node.op in _MOVING or (node.op in _ARITHMETIC and value.shape in ((), (1,))))
+
+
+class _Rebuilder(Sizes):
+    """A size that no tensor has is computed as the graph first did, but in the rank that is needed."""
+
+    def __init__(self, op: Draft, old: dict[Value, None]) -> None:
+        super().__init__(op, [value for scope in reversed(list(op.graph.scopes())) for value in scope.inputs])
+        self._old = old
+        self._origins: dict[Dim, tuple[Value, int]] = {}
+        self._computed: dict[Dim, Value] = {}
+        for value in old:
+            operands = () if value.producer is None or value.producer.op == "Shape" else value.producer.inputs
+            for source in (*filter(None, operands), value):
+                for index, size in enumerate(source.type.values or ()):
+                    self._origins.setdefault(size, (source, index))
+
+    def like(self, known: Type) -> Value:
+        assert known.values is not None
+        return self.vector(known.values) if known.shape else self.scalar(known.values[0])
+
+    def compute(self, size: Dim, rank: int) -> Value:
+        op, (origin, index) = self.op, self._origins[size]
+        node = origin.producer
+        if origin in self._old and size not in self._computed:
+            if node is None or node.op not in _ARITHMETIC:
+                raise Declined("a size has no origin that can be repeated")
+            operands = [operand.type.values[0] for operand in node.inputs if operand and operand.type.values]
+            made = [self.vector([operand]) if rank else self.scalar(operand) for operand in operands]
+            self._computed[size] = op.rebuild(node, *made)
+        found = self._computed.get(size, origin)
+        if found.shape in ((), (1,)):
+            return op.view(found, (1,) * rank)
+        return op.Gather(op.view(found, (len(found.type.values or ()),)), [index] if rank else index)  # type: ignore[no-any-return]
+
+
+def _count_new_nodes(values: Iterable[Value]) -> int:
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node.id == NEW and node not in found:
+            found.add(node)
+            pending += filter(None, node.inputs)
+    return len(found)

@@ -1,0 +1,32 @@
+"""The pattern language, and the engine that applies patterns and passes. docs/patterns.md is the manual."""
+
+from onnxwright.errors import Declined
+from onnxwright.ir import Node, Value
+from onnxwright.rewrite.draft import Draft, require
+from onnxwright.rewrite.engine import Engine
+from onnxwright.rewrite.graph_pass import GraphPass
+from onnxwright.rewrite.pattern import Outcome, Pass, Pattern, Stage, pattern
+from onnxwright.rewrite.replay import Replayer, replay
+from onnxwright.rewrite.report import PatternStatistics, Report
+from onnxwright.rewrite.signature import Const, Ints
+
+__all__ = [
+    "Const",
+    "Declined",
+    "Draft",
+    "Engine",
+    "GraphPass",
+    "Ints",
+    "Node",
+    "Outcome",
+    "Pass",
+    "Pattern",
+    "PatternStatistics",
+    "Replayer",
+    "Report",
+    "Stage",
+    "Value",
+    "pattern",
+    "replay",
+    "require",
+]

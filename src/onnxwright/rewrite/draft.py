@@ -1,0 +1,153 @@
+"""The `op` that patterns and passes make new nodes with. Nothing that it makes is in the graph before a commit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from onnxwright.build import GraphBuilder, NodeMaker, Operand
+from onnxwright.build.literals import as_tensor
+from onnxwright.dim import Dim
+from onnxwright.errors import Declined
+from onnxwright.ir import UNKNOWN, Change, Graph, Node, Patch, Tensor, Value, dtype_of
+from onnxwright.ops.folding import fold
+from onnxwright.rewrite.growth import check_growth
+from onnxwright.rewrite.operands import parameter
+from onnxwright.rewrite.pool import ConstantPool
+from onnxwright.rewrite.sizes import Sizes
+from onnxwright.rewrite.views import constant_view, runtime_view
+from onnxwright.shapes import constant_type
+
+State = TypeVar("State")
+
+
+def require(condition: object, reason: str) -> None:
+    """Decline unless the condition holds. The reason, which the report counts, says what is the case instead."""
+    if not condition:
+        raise Declined(reason)
+
+
+class Draft(NodeMaker):
+    """`op.Mul(x, 2)` works as the builder's does, but on values, whose types are inferred at once.
+
+    A call on constants gives a constant: computed now if it is small, and a recipe otherwise.
+    """
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self.builder = builder
+        self.model = builder.model
+        self.graph = builder.graph
+        """Where new nodes go. A pass sets it."""
+        self.exact = False
+        """Whether every floating-point result must keep its bits."""
+        self.pool = ConstantPool(self.model)
+        self._states: dict[object, Any] = {}
+        self._made_weights = False
+
+    @classmethod
+    def of(cls, builder: GraphBuilder, graph: Graph | None = None) -> Draft:
+        """The builder's one draft, set to make nodes in `graph` or in the main graph."""
+        if not isinstance(builder.draft, cls):
+            builder.draft = cls(builder)
+        builder.draft.graph = graph or builder.graph
+        return builder.draft
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if not op_type[:1].isupper():
+            raise AttributeError(op_type)
+        call = partial(self.call, op_type)
+        setattr(self, op_type, call)
+        return call
+
+    def call(
+        self, op_type: str, *inputs: Operand, outputs: int | None = None, domain: str = "", **keywords: Any
+    ) -> Any:
+        """The output of a new node, or a tuple of them where it has several or `outputs` counts them."""
+        results = self._finish(self._make(op_type, inputs, outputs, domain, keywords))
+        return results[0] if outputs is None and len(results) == 1 else tuple(results)
+
+    def rebuild(self, node: Node, *inputs: Operand, **keywords: Any) -> Any:
+        """Like `node`, and with its name and metadata, but on these inputs and with these attributes changed.
+
+        None removes an attribute. The result is a value, or a tuple where the node has several outputs.
+        """
+        keywords = {**node.attrs, **keywords}
+        copy = self._make(node.op_type, inputs, len(node.outputs), node.domain, keywords)
+        copy.name, copy.source = node.name, node.source
+        if None in node.outputs:
+            copy.outputs = [old and new for old, new in zip(node.outputs, copy.outputs)]
+        results = self._finish(copy)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def constant(self, contents: Any, elem_type: int | None = None) -> Value:
+        """From an array, a `Tensor`, or Python numbers of the given type."""
+        return self._constant(as_tensor(contents, elem_type))
+
+    def view(self, x: Value, shape: Sequence[Dim], *tensors: Value) -> Value:
+        """`x` in a shape with as many elements. Sizes that must be read at run time are found as by `sizes`."""
+        shape = tuple(shape)
+        return constant_view(self, x, shape) or runtime_view(self, x, shape, self.sizes(shape, *tensors, x))
+
+    def sizes(self, sizes: Sequence[Dim], *tensors: Value) -> Value:
+        """An int64 vector, read from the shapes of the model's inputs or of these tensors. Declines if they lack one."""
+        wanted = set(sizes)
+        inputs = (value for value in self.model.graph.inputs if not wanted.isdisjoint(value.type.shape or ()))
+        return Sizes(self, (*islice(inputs, 8), *tensors)).vector(sizes)
+
+    def proves_ge(self, a: Dim, b: Dim) -> bool:
+        """Whether `a >= b` whenever the draft's graph runs."""
+        return self.builder.inference.facts(self.graph).proves_ge(a, b)
+
+    def get(self, node: Node, name: str) -> Any:
+        """A node's parameter, as a keyword in a match would bind it. Declines where it is only known at run time."""
+        found = parameter(node, name, self.model.opset)
+        if type(found) is Value:
+            raise Declined(f"{name} is not constant")
+        return found
+
+    def state(self, make: Callable[[Draft], State]) -> State:
+        """What `make` returned when it was first asked for on this model: an index that a pattern keeps, say."""
+        if make not in self._states:
+            self._states[make] = make(self)
+        return self._states[make]  # type: ignore[no-any-return]
+
+    def commit(self, name: str, redirects: Mapping[Value, Value], grows: bool = False) -> Change:
+        """Replace values, as one record, unless `check` declines."""
+        self.check(redirects, grows)
+        self._made_weights = False
+        return self.builder.commit(Patch(name, self.graph, redirects))
+
+    def check(self, redirects: Mapping[Value, Value], grows: bool = False) -> None:
+        """Decline if a value must be kept, or if the file would grow and may not."""
+        keeper = self.model.keeper
+        if keeper.inputs and any(keeper in old.uses for old in redirects):
+            raise Declined("a value must be kept")
+        if self._made_weights and not grows:
+            check_growth(redirects)
+
+    def _constant(self, tensor: Tensor) -> Value:
+        value = self.pool.value(tensor, self.graph)
+        if not value.alive:
+            # There a new constant must be a `Constant` node, which holds only floats before opset 9.
+            if self.model.ir_version in range(1, 4) and self.opset < 9 and dtype_of(tensor.elem_type).kind != "f":
+                raise Declined("this IR version and opset cannot hold a new constant of that type")
+            self._made_weights |= not tensor.is_small
+        if value.type is UNKNOWN:
+            value.type = constant_type(tensor)
+        return value
+
+    def _finish(self, node: Node) -> Sequence[Value | None]:
+        self.builder.inference.infer(node)
+        for value in node.inputs:
+            if value is not None and value.const is None:
+                return node.outputs
+        inputs = [value and value.const for value in node.inputs]
+        types = [value.type if value else UNKNOWN for value in node.outputs]
+        tensors = fold(node.op, node.attrs, self.opset, inputs, types, self.exact)
+        return node.outputs if tensors is None else list(map(self._constant, tensors))

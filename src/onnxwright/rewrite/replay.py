@@ -1,0 +1,109 @@
+"""Makes patches from records again, and commits them. No pattern or matcher runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnx import GraphProto
+
+from onnxwright.build import GraphBuilder
+from onnxwright.build.builder import Source
+from onnxwright.errors import PatchError, ReplayError
+from onnxwright.ir import Change, Graph, Header, LocalRewriting, Node, Patch, Value
+from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, ValueRecord
+
+
+def replay(model: Source, rewrites: Iterable[LocalRewriting]) -> GraphProto:
+    """The graph that these records make of the model that they were made on. The model is not changed."""
+    replayer = Replayer(GraphBuilder(model))
+    for record in rewrites:
+        replayer.apply(record)
+    return replayer.builder.build_graph()
+
+
+class Replayer:
+    """Applies records one by one to a builder that holds their source, and finds things by the ids in them."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self.builder = builder
+        self.graphs = {graph.id: graph for graph in builder.graph.walk()}
+        self.nodes = {node.id: node for graph in self.graphs.values() for node in graph.nodes}
+        self.values = {value.id: value for value in builder.model.values.values()}
+
+    def apply(self, record: LocalRewriting) -> Change:
+        label = f"record {len(self.builder.rewrites) + 1} ({record.pattern_name}) does not fit this model"
+        try:
+            patch = self._patch(record)
+            expected = [self.nodes[matched.id] for matched in record.matched_nodes]
+            for node, matched in zip(expected, record.matched_nodes):
+                if node.op != matched.op:
+                    raise PatchError(f"it expects a {matched.op} where there is the {node}")
+            change = self.builder.commit(patch)
+        except KeyError as error:
+            raise ReplayError(f"{label}: there is nothing with the id {error}") from None
+        except PatchError as error:
+            raise ReplayError(f"{label}: {error}") from None
+        if set(change.removed) != set(expected):
+            raise ReplayError(
+                f"{label}: it removes {len(change.removed)} nodes, and not the {len(expected)} that it lists"
+            )
+        return change
+
+    def _patch(self, record: LocalRewriting) -> Patch:
+        inputs = record.header and record.header.inputs
+        for value in (*record.added_initializers, *(inputs or ())):
+            if value.id not in self.values:
+                self._value(value)
+        for added in record.added_nodes:
+            self._node(added)
+        values = self.values
+        redirects = {values[old]: values[new] for old, new in record.redirects}
+        unused = [values[value] for value in record.unused]
+        header = record.header and self._header(record.header)
+        return Patch(record.pattern_name, self._graph_at(record.graph_path), redirects, unused, header)
+
+    def _graph_at(self, path: tuple[str, ...]) -> Graph:
+        if not path:
+            return self.builder.graph
+        owner, _, attribute = path[-1].partition("#")[2].partition(".")
+        bodies = {body.attribute: body for body in self.nodes[int(owner)].bodies}
+        return bodies[attribute]
+
+    def _value(self, record: ValueRecord) -> Value:
+        value = self.values[record.id] = Value(record.name, self.graphs[record.graph], record.const)
+        value.declared = record.declared
+        return value
+
+    def _node(self, record: AddedNode) -> Node:
+        inputs = [None if value is None else self.values[value] for value in record.inputs]
+        bodies = tuple(map(self._body, record.bodies))
+        outputs = [value and self._value(value) for value in record.outputs]
+        graph = self.graphs[record.graph]
+        node = Node(
+            graph, record.op_type, inputs, outputs, record.attrs, record.domain, bodies, record.name, record.source
+        )
+        self.nodes[record.id] = node
+        return node
+
+    def _body(self, record: GraphRecord) -> Graph:
+        graph = self.graphs[record.id] = Graph(record.name, record.attribute, record.source)
+        graph.listed = record.listed
+        graph.inputs = [self._value(value) for value, _ in record.inputs]
+        graph.defaults = {self.values[value.id]: tensor for value, tensor in record.inputs if tensor is not None}
+        graph.constants = dict.fromkeys(map(self._value, record.constants))
+        graph.sparse = {self._value(value): proto for value, proto in record.sparse}
+        graph.nodes = dict.fromkeys(map(self._node, record.nodes))
+        graph.exit.inputs = [self.values[value] for value, _ in record.outputs]
+        graph.declared_outputs = [declared for _, declared in record.outputs]
+        return graph
+
+    def _header(self, record: HeaderRecord) -> Header:
+        return Header(
+            record.opsets and dict(record.opsets),
+            record.ir_version,
+            record.functions,
+            record.assumptions,
+            None if record.inputs is None else [self.values[value.id] for value in record.inputs],
+            None if record.outputs is None else [(self.values[value], declared) for value, declared in record.outputs],
+            [self.values[value] for value in record.kept],
+        )

@@ -1,0 +1,64 @@
+"""The nodes still to be looked at. A change brings back only its neighbours."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from onnxwright.ir import Change, Graph, Node
+
+_REACH = 2
+"""How far below a change we look again. A match that is deeper than this is found by the next round."""
+
+
+def all_nodes(graph: Graph) -> list[Node]:
+    """In topological order, each body right before the node that holds it."""
+    nodes = []
+    for node in graph.ordered():
+        for body in node.bodies:
+            nodes += all_nodes(body)
+        nodes.append(node)
+    return nodes
+
+
+class Worklist:
+    def __init__(self) -> None:
+        self._queue: deque[Node] = deque()
+        self._queued: set[Node] = set()
+
+    def extend(self, nodes: Iterable[Node]) -> None:
+        fresh = [node for node in nodes if node not in self._queued]
+        self._queue += fresh
+        self._queued.update(fresh)
+
+    def clear(self) -> None:
+        self._queue.clear()
+        self._queued.clear()
+
+    def __iter__(self) -> Iterator[Node]:
+        queue, queued = self._queue, self._queued
+        while queue:
+            node = queue.popleft()
+            queued.discard(node)
+            if node.alive:
+                yield node
+
+    def observe(self, change: Change) -> None:
+        # New nodes settle first, so that their readers see them in their final form.
+        for node in reversed(change.added):
+            fresh = [node, *reversed([inner for body in node.bodies for inner in all_nodes(body)])]
+            self._queue.extendleft(fresh)
+            self._queued.update(fresh)
+        for node in change.readers:
+            self._wake(node, _REACH)
+        for value in change.released:
+            if len(value.uses) == 1:  # No longer shared.
+                self._wake(next(iter(value.uses)), _REACH)
+
+    def _wake(self, node: Node, reach: int) -> None:
+        if node.alive and node not in self._queued:
+            self._queue.append(node)
+            self._queued.add(node)
+            for value in node.outputs if reach else ():
+                for reader in value.uses if value else ():
+                    self._wake(reader, reach - 1)

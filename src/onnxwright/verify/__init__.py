@@ -1,0 +1,1 @@
+"""Running, comparing, timing and bisecting models."""
