@@ -4,7 +4,7 @@ docs/expressions.md states the rules, the assumptions and the limits.
 """
 
 from onnxwright.dim.choice import broadcast, maximum, minimum
-from onnxwright.dim.division import ceil_div, floor_div, trunc_div
+from onnxwright.dim.division import ceil_div, float32_div, floor_div, trunc_div
 from onnxwright.dim.evaluation import evaluate
 from onnxwright.dim.expr import (
     MAX_SIZE,
@@ -35,6 +35,7 @@ __all__ = [
     "contains",
     "evaluate",
     "exact_div",
+    "float32_div",
     "floor_div",
     "is_anonymous",
     "maximum",

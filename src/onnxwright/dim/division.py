@@ -54,13 +54,32 @@ def trunc_div(a: Dim, b: Dim) -> Dim:
     return _quotient_atom("trunc", a, b)
 
 
+def float32_div(a: Dim, b: Dim) -> Dim:
+    """a / b, rounded to the nearest float32 and then down. From 2**24 on, a float32 skips whole numbers."""
+    a, b = as_dim(a), as_dim(b)
+    if b == 0:
+        raise ExpressionError(f"{a} is divided by 0")
+    if isinstance(a, int) and isinstance(b, int):
+        return divide("float32", a, b)
+    if max(map(abs, bounds(a))) <= 2**23 or (_is_float32(a) and isinstance(b, int) and b.bit_count() == 1):
+        return floor_div(a, b)
+    return _quotient_atom("float32", a, b)
+
+
+def _is_float32(dim: Dim) -> bool:
+    """Whether a float32 holds it exactly: it is a result of `float32_div`, times a power of two."""
+    (factors, scale), *others = terms(dim)
+    return not others and scale.bit_count() == 1 and [atom.op for atom in factors] == ["float32"]
+
+
 def _quotient_atom(op: Op, a: Dim, b: Dim) -> Dim:
     low, high = bounds(b)
     # On each side of 0 a quotient is monotonic in both operands, so its extremes lie at the corners.
     divisors = [divisor for divisor in (low, high, -1, 1) if divisor and low <= divisor <= high]
     if not divisors:
         raise ExpressionError(f"{a} is divided by {b}, which is always 0")
-    corners = [divide(op, dividend, divisor) for dividend in bounds(a) for divisor in divisors]
+    dividends = [min(max(bound, -(2**99)), 2**99) for bound in bounds(a)] if op == "float32" else bounds(a)
+    corners = [divide(op, dividend, divisor) for dividend in dividends for divisor in divisors]
     low, high = min(corners), max(corners)
     return low if low == high else make_atom(op, (a, b), low, high)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import prod
+from math import floor, prod
 from operator import index
+from struct import pack, unpack
 from typing import Any
 
 from onnxwright.dim.expr import Dim, Expr, Op, terms
@@ -12,7 +13,11 @@ from onnxwright.errors import ExpressionError
 
 
 def divide(op: Op, a: int, b: int) -> int:
-    """One of the three divisions, on plain integers."""
+    """One of the divisions, on plain integers."""
+    if op == "float32":
+        if abs(a) >> 100 >= abs(b):
+            raise ExpressionError(f"{a} over {b} is too large for a float32")
+        return floor(float(unpack("f", pack("f", a / b))[0]))
     rounds_up = op == "ceil" or (op == "trunc" and (a < 0) != (b < 0))
     return -(-a // b) if rounds_up else a // b
 

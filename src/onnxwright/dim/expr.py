@@ -21,7 +21,7 @@ MAX_BITS = 8192
 MEMO_SIZE = 2048
 """How many recent results each memoized operation keeps."""
 
-Op: TypeAlias = Literal["symbol", "anonymous", "floor", "ceil", "trunc", "min", "max", "broadcast", "sum"]
+Op: TypeAlias = Literal["symbol", "anonymous", "floor", "ceil", "trunc", "float32", "min", "max", "broadcast", "sum"]
 Monomial: TypeAlias = tuple["Expr", ...]
 """A product of atoms, in canonical order. The empty one stands for 1."""
 Term: TypeAlias = tuple[Monomial, int]

@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from onnxwright.dim.choice import broadcast, maximum, minimum
-from onnxwright.dim.division import ceil_div, floor_div, trunc_div
+from onnxwright.dim.division import ceil_div, float32_div, floor_div, trunc_div
 from onnxwright.dim.expr import MAX_BITS, Dim, Expr, anonymous, from_terms, symbol, terms
 from onnxwright.errors import ExpressionError, LimitError, ShapeError
 
 MAX_TEXT = 100_000
 MAX_PARENTHESES = 100
 _TOKEN = r"""[0-9]+|\??(?:"(?:[^"]|"")*"|'(?:[^']|'')*'|[^\W\d][\w.]*)|//|\S"""
-_DIVISIONS: dict[str, Callable[..., Dim]] = {"CeilToInt": ceil_div, "TruncToInt": trunc_div}
+_DIVISIONS: dict[str, Callable[..., Dim]] = {
+    "CeilToInt": ceil_div,
+    "TruncToInt": trunc_div,
+    "Float32ToInt": float32_div,
+}
 _CHOICES: dict[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
 _FUNCTIONS = _DIVISIONS | _CHOICES
 

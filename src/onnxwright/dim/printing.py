@@ -5,7 +5,14 @@ from __future__ import annotations
 from onnxwright.dim.expr import Dim, Expr, Monomial, constant_term, terms
 from onnxwright.dim.polynomial import top_atoms
 
-FUNCTION_NAMES = {"ceil": "CeilToInt", "trunc": "TruncToInt", "min": "min", "max": "max", "broadcast": "broadcast"}
+FUNCTION_NAMES = {
+    "float32": "Float32ToInt",
+    "ceil": "CeilToInt",
+    "trunc": "TruncToInt",
+    "min": "min",
+    "max": "max",
+    "broadcast": "broadcast",
+}
 
 
 def show(expr: Expr) -> str:

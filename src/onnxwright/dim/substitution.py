@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from onnxwright.dim.choice import broadcast, maximum, minimum
-from onnxwright.dim.division import ceil_div, floor_div, trunc_div
+from onnxwright.dim.division import ceil_div, float32_div, floor_div, trunc_div
 from onnxwright.dim.expr import Dim, Expr, as_dim, contains, from_terms, is_anonymous, product, terms
 from onnxwright.dim.polynomial import common_factor, split, top_atoms
 from onnxwright.dim.proof import prove_ge
@@ -14,6 +14,7 @@ _BUILDERS: dict[str, Callable[..., Dim]] = {
     "floor": floor_div,
     "ceil": ceil_div,
     "trunc": trunc_div,
+    "float32": float32_div,
     "min": minimum,
     "max": maximum,
     "broadcast": broadcast,

@@ -191,7 +191,7 @@ class Call:
 
 
 def simpler(a: Dim, b: Dim) -> Dim:
-    """Of two equal sizes: a number, else one that can be evaluated from the inputs, else the shorter, else the first."""
+    """Of two equal sizes: a number, else one that follows from the inputs, else the shorter, else the first."""
     return a if a == b or cost(a) <= cost(b) else b
 
 

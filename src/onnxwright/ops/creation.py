@@ -62,6 +62,7 @@ def _float_count(call: Call, start: Any, limit: Any, delta: Any) -> Dim | None:
         return None
     if not delta or limit is None:
         return None
+    end: Dim | None
     if isinstance(limit, float):
         end = int(limit) if limit.is_integer() and max(abs(limit), abs(start)) < 2**23 else None
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnxwright.dim import Dim, Expr, is_anonymous, prove_ge, prove_ne, solve, substitute, symbols
+from onnxwright.dim import Dim, Expr, exact_div, is_anonymous, prove_ge, prove_ne, solve, substitute, symbols
 from onnxwright.errors import ExpressionError, ShapeError
 from onnxwright.ir import Type, container_type, tensor_type
 
@@ -74,6 +74,16 @@ class Facts:
 
     def proves_ne(self, a: Dim, b: Dim) -> bool:
         return prove_ne(a, b) or self.proves_ge(a, b + 1) or self.proves_ge(b, a + 1)
+
+    def proves_zero_with(self, cause: Dim, effect: Dim) -> bool:
+        """Whether the size `effect` is 0 wherever the size `cause` is."""
+        if exact_div(effect, cause) is not None:
+            return True
+        names = symbols(cause)
+        if not self.proves_ge(substitute(cause, {name: name + 1 for name in names}), 1):
+            return False
+        cases = [{name: self.least.get(name, 0)} for name in names]
+        return all(self.proves_ge(substitute(cause, case), 1) or substitute(effect, case) == 0 for case in cases)
 
     def with_equal(self, a: Dim, b: Dim) -> Facts:
         a, b = self.simplify(a), self.simplify(b)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright.dim import Dim
+from onnxwright.dim import Dim, float32_div
 from onnxwright.ir import Type, tensor_type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import INT64, UINT8, integers
@@ -48,13 +48,11 @@ def _resized(call: Call, old: list[Dim]) -> list[Dim]:
 
 
 def _scaled(call: Call, size: Dim, scale: Any) -> Dim:
-    """`floor(size * scale)`, where it is sure that the runtime's float32 product does not round to another number."""
+    """`floor(size * scale)`, with the product in float32. Scaling by a power of two does not round."""
     if not isinstance(scale, float) or scale <= 0:
         return call.fresh()
     top, bottom = scale.as_integer_ratio()
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    return size * top // bottom if top <= 64 else call.fresh()
+    return size * top // bottom if top.bit_count() == 1 else float32_div(size * top, bottom)
 
 
 @shape_rule("DepthToSpace")

@@ -9,13 +9,14 @@ import numpy as np
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim
+from onnxwright.errors import LimitError
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import from_grid, grid, integers, is_small
 from onnxwright.ops.elementwise import common_elem_type
 from onnxwright.ops.registry import shape_rule
 
-_MAX_CANDIDATES = 4
+_MAX_CANDIDATES = 16
 """With more shapes than these that differ off the axis, the size of a concatenation is not worth an expression."""
 
 
@@ -36,10 +37,13 @@ def concatenated(call: Call, parts: list[Type], axis: int) -> Type:
     distinct = list(dict.fromkeys(shapes))
     agree = len({replaced(shape, axis) for shape in distinct}) == 1
     frame = distinct[0] if agree else _frame(call, distinct, axis)
-    result = replaced(frame, axis, sum([shape[axis] for shape in shapes]))
-    if agree and is_small(result) and any(part.values is not None for part in parts):
-        if all(is_small(part.shape) for part in parts):
-            return from_grid(elem_type, np.concatenate([grid(part) for part in parts], axis))
+    try:
+        result = replaced(frame, axis, sum([shape[axis] for shape in shapes]))
+    except LimitError:
+        result = replaced(frame, axis, call.fresh())
+    has_contents = agree and is_small(result) and any(part.values is not None for part in parts)
+    if has_contents and all(is_small(part.shape) for part in parts):
+        return from_grid(elem_type, np.concatenate([grid(part) for part in parts], axis))
     return tensor_type(elem_type, result)
 
 
@@ -57,7 +61,7 @@ def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
         return tuple(
             reduce(call.require_equal, [shape[i] for shape in full]) if i != axis else 0 for i in range(len(first))
         )
-    if all(all(size in shape for shape in live) or call.is_positive(size) for size in first):
+    if all(_empties_all(call, size, live) or call.is_positive(size) for size in first):
         return first  # If it is empty, so are all.
     if len(live) > _MAX_CANDIDATES:
         return tuple(
@@ -71,6 +75,10 @@ def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
             if not all(map(call.is_positive, replaced(first, i))):
                 result[i] = call.maximum(result[i], first[i] * (1 - result[i]))
     return tuple(result)
+
+
+def _empties_all(call: Call, size: Dim, shapes: list[Shape]) -> bool:
+    return all(size in shape or call.facts.proves_zero_with(size, dims.product(shape)) for shape in shapes)
 
 
 @shape_rule("Split")
@@ -111,7 +119,7 @@ def pad(call: Call) -> Type:
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         shape[axis] = call.size(None if before is None or after is None else shape[axis] + before + after)
     is_plain = call.opset >= 11 and call.attrs.get("mode", "constant") == "constant" and len(shape) == 1
-    if is_plain and x.values and is_small(tuple(shape)) and integers(x.values[:0] + pads) and min(pads) >= 0:
+    if is_plain and x.values and is_small(tuple(shape)) and integers(pads) and min(pads) >= 0:
         fill = call.scalar(2) if call.has(2) else 0 if integers(x.values) else None
         return from_grid(x.elem_type, np.array([*[fill] * pads[0], *x.values, *[fill] * pads[1]], object))
     return tensor_type(x.elem_type, tuple(shape))

@@ -11,7 +11,7 @@ from onnxwright.ops.call import cost
 from onnxwright.ops.contents import filled, is_small
 
 VARIES = anonymous("varies")
-"""In the `element` of a sequence: a size in which its items may differ. It is no size, and never leaves the sequence."""
+"""In the `element` of a sequence: a size in which its items may differ. It never leaves the sequence."""
 
 
 def meet(known: Type, other: Type) -> Type:

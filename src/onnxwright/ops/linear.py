@@ -34,15 +34,11 @@ def quantized_mat_mul(call: Call) -> Type:
 
 def gemm_shape(call: Call, a: int, b: int) -> Shape:
     """The product of two inputs, given by index."""
-    left, right = (
-        call.shape(index, 2 if call.input(index).shape is None else None)[:: -1 if call.attrs.get(flag) else 1]
-        for index, flag in ((a, "transA"), (b, "transB"))
-    )
-    call.require(len(left) in (1, 2) and len(right) == 2, f"its operands have ranks {len(left)} and {len(right)}")
-    # onnxruntime takes a vector as a matrix of one row.
-    if len(left) == 1:
+    left = call.shape(a, 2 if call.input(a).shape is None and call.opset < 29 else None)
+    right = call.shape(b, 2)[:: -1 if call.attrs.get("transB") else 1]
+    if len(left) == 1 and call.opset < 29:  # onnxruntime takes a vector as a matrix of one row.
         left = (*left, 1) if call.attrs.get("transA") else (1, *left)
-    return matrix_product(call, left, right)
+    return matrix_product(call, (*left[:-2], *left[-2:][::-1]) if call.attrs.get("transA") else left, right)
 
 
 @shape_rule("Gemm")

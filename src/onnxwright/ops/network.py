@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from onnxwright.dim import Dim
-from onnxwright.ir import Type, tensor_type
+from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import FLOAT
 from onnxwright.ops.elementwise import same_shape
@@ -40,6 +39,8 @@ def recurrent(call: Call) -> list[Type]:
     first, second, _ = call.shape(0, 3)
     directions = 2 if call.attrs.get("direction") == "bidirectional" else 1
     hidden = call.attrs.get("hidden_size") or call.shape(2, 3)[2]
+    steps: Shape
+    state: Shape
     if call.attrs.get("layout"):
         steps, state = (first, second, directions, hidden), (first, directions, hidden)
     else:
@@ -49,7 +50,7 @@ def recurrent(call: Call) -> list[Type]:
 
 @shape_rule("Attention")
 def attention(call: Call) -> list[Type]:
-    def by_head(index: int, attribute: str) -> tuple[Dim, ...]:
+    def by_head(index: int, attribute: str) -> Shape:
         if len(call.shape(index)) != 3:
             return call.shape(index, 4)
         batch, length, width = call.shape(index)

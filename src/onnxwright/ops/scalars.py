@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from onnxwright import dim as dims
-from onnxwright.dim import Dim, Expr
-from onnxwright.errors import ExpressionError, ShapeError
+from onnxwright.dim import Dim, Expr, evaluate
+from onnxwright.errors import ExpressionError
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import BOOL, DOUBLE, FLOAT, INTEGER_RANGES
 
-_MANTISSA = {FLOAT: 24, DOUBLE: 53}
+_FLOATS = (FLOAT, DOUBLE)
+
+_LARGE = 2**19 - 1
+"""A size that any one symbol may reach without making an integer overflow."""
 
 
 class Quotient:
@@ -40,7 +43,7 @@ def compute(call: Call, op: str, elem_type: int, *operands: Any) -> Any:
     """An operator's result on operands of the given type."""
     if None in operands:
         return None
-    if elem_type in _MANTISSA:
+    if elem_type in _FLOATS:
         return _float_result(call, op, elem_type, operands)
     if op in _COMPARISONS:
         return _COMPARISONS[op](call, *operands)
@@ -67,11 +70,13 @@ def cast(call: Call, element: Any, source: int, target: int) -> Any:
             return 1 - _equal(call, element, 0)
         if target in INTEGER_RANGES:
             return stored(call, element, target)
-        return _nearest(element, 1, target) if target in _MANTISSA else None
-    if target in _MANTISSA:
+        return _nearest(element, 1, target) if target in _FLOATS else None
+    if target in _FLOATS:
         exact = _exact(call, element, source)
         return exact and _nearest(*exact, target)
-    if target == BOOL or target not in INTEGER_RANGES:
+    if target == BOOL:
+        return int(element != 0) if isinstance(element, float) else None
+    if target not in INTEGER_RANGES:
         return None
     low, high = INTEGER_RANGES[target]
     if isinstance(element, float):
@@ -106,12 +111,12 @@ def _is_size_like(value: Expr, high: int) -> bool:
     names = dims.symbols(value)
     if value in names:
         return True
-    large = 2**19 - 1 if high < 2**32 else 2**31 - 1
+    ones: dict[Expr, int] = dict.fromkeys(names, 1)
     try:
-        sizes = [dims.substitute(value, dict.fromkeys(names, 1) | {name: large}) for name in names]
-    except (ExpressionError, ShapeError):
+        least, *sizes = [evaluate(value, ones | large) for large in ({}, *({name: _LARGE} for name in names))]
+    except ExpressionError:
         return False
-    return all(isinstance(size, int) and abs(size) <= high for size in sizes)
+    return abs(least) < 2**32 and all(abs(size) <= high for size in sizes)
 
 
 def _equal(call: Call, a: Dim, b: Dim) -> Dim:
@@ -127,10 +132,10 @@ def _divide(call: Call, a: Dim, b: Dim) -> Dim | None:
 def _remainder(call: Call, a: Dim, b: Dim) -> Dim | None:
     if b == 0:
         return None
-    if not call.attrs.get("fmod") or (call.proves_ge(a, 0) and call.proves_ge(b, 0)):
-        return None if call.attrs.get("fmod") and isinstance(a, int) and a > 2**53 else a % b
+    if not call.attrs.get("fmod"):
+        return a % b
     # onnxruntime takes this remainder in doubles.
-    return None if isinstance(a, int) and abs(a) > 2**53 else a - b * dims.trunc_div(a, b)
+    return None if any(isinstance(x, int) and abs(x) > 2**53 for x in (a, b)) else a - b * call.trunc_div(a, b)
 
 
 def _power(call: Call, base: Dim, exponent: Any) -> Dim | None:
@@ -234,8 +239,10 @@ def _exact(call: Call, element: float | Quotient, elem_type: int) -> tuple[Dim, 
 
 
 def floor(call: Call, element: Quotient, elem_type: int) -> Dim | None:
-    """Rounding cannot carry a quotient up to a whole number while its numerator fits the mantissa."""
-    top = element.top
-    if isinstance(top, Expr) and not _is_size_like(top, 2 ** _MANTISSA[elem_type] * 2):
-        return None
-    return top // element.bottom
+    """Rounding cannot carry a quotient to another whole number while its numerator is well within the mantissa."""
+    top, bottom = element.top, element.bottom
+    if elem_type == DOUBLE:
+        return top // bottom if (_is_size_like(top, 2**52) if isinstance(top, Expr) else abs(top) < 2**52) else None
+    if call.proves_ge(2**23, top) and call.proves_ge(top, -(2**23)):
+        return top // bottom
+    return dims.float32_div(top, bottom)

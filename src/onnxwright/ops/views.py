@@ -57,7 +57,7 @@ def _target_size(call: Call, source: Shape | None, axis: int, entry: Dim | None,
         return call.require_at_least(entry, 1)
     if entry == 0:
         return source[axis]
-    if dims.exact_div(source[axis], entry) is not None or call.is_positive(entry):
+    if call.facts.proves_zero_with(entry, source[axis]) or call.is_positive(entry):
         return entry
     return dims.maximum(entry, source[axis] * (1 - entry))
 

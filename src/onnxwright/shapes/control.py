@@ -3,38 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from onnxwright.dim import Dim, Expr, symbols
+from onnxwright.dim import Dim, Expr, symbols, terms
 from onnxwright.ir import Graph, Node, Type, container_type, tensor_type
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import BOOL, INT64, filled
-from onnxwright.ops.facts import Facts
+from onnxwright.ops.facts import Contradiction, Facts
 from onnxwright.ops.lattice import any_item, forget, join, meet
 from onnxwright.shapes.declared import from_proto, noted_type
-from onnxwright.shapes.walker import BodiesFail, Walker
+from onnxwright.shapes.walker import BodiesFail, Outcome, Walker
 
 _MAX_ROUNDS = 8
 _MAX_LOOP_DEPTH = 3
 """A loop that is nested deeper is walked once, with no shapes for what it carries: each level multiplies the work."""
 
 
-def infer_bodies(walker: Walker, node: Node, call: Call, understood: bool) -> list[Type]:
+def infer_bodies(walker: Walker, node: Node, call: Call, understood: bool) -> Outcome:
     outputs = [len(body.outputs) for body in node.bodies]
     inputs = [len(body.inputs) for body in node.bodies]
     given, wanted = len(node.inputs), len(node.outputs)
     if understood and node.op == "If" and given == 1 and inputs == [0, 0] and outputs == [wanted] * 2:
         return _if(walker, node, call)
     if understood and node.op == "Loop" and inputs == [max(given, 2)] and outputs == [wanted + 1] > [given - 2]:
-        return _loop(walker, node.bodies[0], call)
-    if understood and inputs == [given] and outputs == [wanted]:
-        if node.op == "Scan" and call.opset > 8 and 0 < call.attrs.get("num_scan_inputs", 0) <= given:
-            return _scan(walker, node.bodies[0], call)
-        if node.op == "SequenceMap":
-            return _map(walker, node.bodies[0], call)
+        return Outcome(_loop(walker, node.bodies[0], call), call.facts)
+    is_scan = node.op == "Scan" and inputs == [given - (call.opset < 9)] and outputs == [wanted]
+    if understood and is_scan and 0 < call.attrs.get("num_scan_inputs", 0) <= inputs[0]:
+        return Outcome((_scan if call.opset >= 9 else _batched_scan)(walker, node.bodies[0], call), call.facts)
+    if understood and node.op == "SequenceMap" and inputs == [given] and outputs == [wanted]:
+        return Outcome(_map(walker, node.bodies[0], call), call.facts)
     for body in node.bodies:
         _run(walker, body, [noted_type(value) for value in body.inputs], call.facts)
-    return []
+    return Outcome([], call.facts)
 
 
 def _run(walker: Walker, body: Graph, inputs: Sequence[Type], facts: Facts) -> list[Type]:
@@ -44,27 +45,37 @@ def _run(walker: Walker, body: Graph, inputs: Sequence[Type], facts: Facts) -> l
     return [value.type for value in body.outputs]
 
 
-def _if(walker: Walker, node: Node, call: Call) -> list[Type]:
-    condition, possible = call.scalar(0), []
+def _if(walker: Walker, node: Node, call: Call) -> Outcome:
+    condition, branches = call.scalar(0), []
     for body in node.bodies:
-        outputs = _run(walker, body, (), call.facts)
-        if body not in walker.impossible and condition != (body.attribute == "else_branch"):
-            possible.append((body, outputs))
-    if not possible:
+        taken_if, facts = int(body.attribute == "then_branch"), call.facts
+        if isinstance(condition, Expr):
+            with suppress(Contradiction):
+                facts = facts.with_equal(condition, taken_if)
+        outputs = _run(walker, body, (), facts)
+        if body not in walker.impossible and condition != 1 - taken_if:
+            branches.append((body, Outcome(outputs, walker.facts[body])))
+    if not branches:
         raise BodiesFail("the branch that it takes cannot run")
-    if len(possible) == 1:
-        ((body, outputs),) = possible
-        call.facts = walker.facts[body]
-        return outputs
-    (first, ones), (second, others) = possible
+    if len(branches) == 1:
+        return branches[0][1]
+    (_, first), (_, second) = branches
 
     def either(a: Dim, b: Dim) -> Dim:
         """Each branch speaks in terms of its own facts, under which the two sizes may be one."""
-        if walker.facts[second].simplify(a) == walker.facts[second].simplify(b):
-            return a
-        return b if walker.facts[first].simplify(a) == walker.facts[first].simplify(b) else call.fresh()
+        for size, other, facts in ((a, b, second.facts), (b, a, first.facts)):
+            if _always_has_value(size) and facts.simplify(size) == facts.simplify(other):
+                return size
+        return call.fresh()
 
-    return [join(one, other, either) for one, other in zip(ones, others)]
+    types = [join(one, other, either) for one, other in zip(first.types, second.types)]
+    loses_rank = any(known.kind == "tensor" and known.shape is None for known in types)
+    return Outcome(types, call.facts, branches=tuple(branches) if loses_rank else ())
+
+
+def _always_has_value(size: Dim) -> bool:
+    """A broadcast, or a quotient, has none where the node that it comes from would fail."""
+    return not any(atom.operands for factors, _ in terms(size) for atom in factors)
 
 
 class _Iteration:
@@ -135,7 +146,7 @@ def _loop(walker: Walker, body: Graph, call: Call) -> list[Type]:
     loop = _Iteration(walker, body, call, [tensor_type(INT64, counter)], first, [])
     limit: Any = call.scalar(0) if call.has(0) else None
     starts = call.scalar(1) if call.has(1) else 1
-    trips = None
+    trips: Dim | None = None
     if starts == 0 or (isinstance(limit, int) and limit <= 0):
         trips = 0
     elif starts == 1 and limit is not None and (limit == 1 or loop.outputs[0].values == (1,)):
@@ -172,6 +183,15 @@ def _scan(walker: Walker, body: Graph, call: Call) -> list[Type]:
             shape = (*shape[:axis], count, *shape[axis:])
         results.append(tensor_type(output.elem_type, shape))
     return results
+
+
+def _batched_scan(walker: Walker, body: Graph, call: Call) -> list[Type]:
+    """In opset 8, the first input holds lengths, and all others and the outputs have a batch axis in front."""
+    operands = [call.input(index) for index in range(1, len(call.inputs))]
+    batch = next((known.shape[0] for known in operands if known.shape), None) or call.fresh()
+    call.inputs = [tensor_type(known.elem_type, known.shape and known.shape[1:]) for known in operands]
+    results = _scan(walker, body, call)
+    return [tensor_type(known.elem_type, None if known.shape is None else (batch, *known.shape)) for known in results]
 
 
 def _map(walker: Walker, body: Graph, call: Call) -> list[Type]:

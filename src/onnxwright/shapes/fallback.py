@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from onnx import checker, defs, helper, shape_inference
 
 from onnxwright.dim import Dim
 from onnxwright.ir import UNKNOWN, Node, Type, tensor_type
 from onnxwright.ops.call import Call
+from onnxwright.ops.contents import integers
 from onnxwright.ops.schemas import find_schema
 from onnxwright.serde import node_to_proto, type_proto
 from onnxwright.shapes.declared import from_proto
@@ -50,8 +52,13 @@ def ask_onnx(node: Node, call: Call) -> list[Type]:
         defs.get_schema(node.op_type, call.opset, node.domain),
         helper.make_opsetid(node.domain, call.opset),
     )
+    data = {
+        name: helper.make_tensor(name, known.elem_type, cast("Sequence[int]", known.shape), known.values)
+        for name, known in zip(types, call.given)
+        if known.values is not None and integers(known.values)
+    }
     try:
-        found = shape_inference.infer_node_outputs(schema, proto, types, opset_imports=[imports])
+        found = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=[imports])
     except (shape_inference.InferenceError, checker.ValidationError, ValueError):
         return element_types(node, call.inputs, call.opset)
 

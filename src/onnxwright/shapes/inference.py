@@ -60,7 +60,7 @@ class Inference:
             if value is not None and value.type is UNKNOWN and value.const is not None:
                 value.type = constant_type(value.const)
         try:
-            types, facts, _ = self._walker.apply(node, self.facts(node.graph))
+            types, facts, *_ = self._walker.apply(node, self.facts(node.graph))
             if learn:
                 self._walker.facts[node.graph] = facts
         except BodiesFail:
@@ -77,12 +77,13 @@ class Inference:
         return known.get(graph) or next((known[g] for g in graph.scopes() if g in known), self._no_facts)
 
     def is_impossible(self, body: Graph) -> bool:
-        """Whether the body has a node that cannot run, so that it is never entered on an input that the model takes."""
+        """Whether the model fails on every input on which it enters the body."""
         return body in self._walker.impossible
 
     def observe(self, change: Change) -> None:
         header = change.patch.header
-        if header and any(part is not None for part in (header.opsets, header.inputs, header.assumptions)):
+        # With other outputs, nodes that stated facts may be gone.
+        if header and (header.opsets, header.inputs, header.outputs, header.assumptions) != (None,) * 4:
             self.run()
             return
         for value in change.added_constants:
@@ -108,12 +109,14 @@ class Inference:
 
     def _improve(self, node: Node) -> list[Value]:
         """Infer a node again, and return the outputs of which more is known now."""
+        ruled_out = self._walker.impossible.intersection(node.bodies)
         try:
             types = self._walker.apply(node, self.facts(node.graph)).types
         except Contradiction:
             if node.graph.owner is not None:
                 self._walker.impossible.add(node.graph)
             types = self._walker.without_rule(node)
+        self._walker.impossible |= ruled_out
         improved = []
         for value, known in zip(node.outputs, types):
             if value is not None and (better := meet(value.type, known)) is not value.type:

@@ -42,7 +42,7 @@ def fix_inputs(
             raise UsageError(f"the model has no input named {name!r}; {_choices(by_name)}")
         _fix_shape(by_name[name], shape, sizes)
     for text in facts:
-        unknown = [name for side in _relation(text, known)[::2] for name in symbols(side) if name not in known]  # type: ignore[arg-type]
+        unknown = [name for side in _relation(text, known)[::2] for name in symbols(side) if name not in known]
         if unknown:
             raise UsageError(
                 f"the assumption {text!r} names {str(unknown[0])!r}, which no input has; {_choices(names)}"

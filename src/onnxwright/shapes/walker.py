@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from onnxwright.dim import Dim, Expr, anonymous, substitute, symbols
@@ -39,6 +40,9 @@ class Outcome(NamedTuple):
     facts: Facts
     """What holds once the node has run."""
     doubts: tuple[Expr, ...] = ()
+    """Sizes of which it would help to know that they are positive."""
+    branches: tuple[tuple[Graph, Outcome], ...] = ()
+    """What an `If` gives with each branch, where it would help to know which is taken."""
 
 
 class Walker:
@@ -56,6 +60,7 @@ class Walker:
         self._call_depth = 0
         self._called_nodes = 0
         self._supposing = False
+        self._hypotheses = 0
         self._tried: set[tuple[Any, ...]] = set()
 
     def new_symbol(self) -> Expr:
@@ -77,11 +82,10 @@ class Walker:
         """A contradiction is raised as such without a graph, as an error in the main graph, and only marks a body."""
         for index, node in enumerate(nodes):
             try:
-                types, after, doubts = self.apply(node, facts)
-                while doubts and (stronger := self._resolve(doubts, nodes, index, facts)) is not facts:
-                    facts = stronger
-                    types, after, doubts = self.apply(node, facts)
-                facts = after
+                outcome = self.apply(node, facts)
+                if (outcome.doubts or outcome.branches) and not self._supposing:
+                    outcome = self._settle(outcome, nodes, index, facts)
+                types, facts = outcome.types, outcome.facts
             except Contradiction as error:
                 if graph is None:
                     raise
@@ -104,16 +108,15 @@ class Walker:
         if node.op == "Constant" and (value := node.outputs[0]) and value.const:
             return Outcome((constant_type(value.const),), facts)
         made = len(self.made)
-        types, after, doubts = self._derive(node, facts)
-        if len(types) < len(node.outputs) or UNKNOWN in types:
-            return Outcome(self._completed(node, types), after, doubts)
-        outcome = Outcome(types, after, doubts)
+        outcome = self._derive(node, facts)
+        if len(outcome.types) < len(node.outputs) or UNKNOWN in outcome.types:
+            return outcome._replace(types=self._completed(node, outcome.types))
         if len(self.made) == made and not node.bodies and not (node.domain and node.source and node.source.overload):
             facts.memo[key] = outcome
         return outcome
 
     def without_rule(self, node: Node) -> list[Type]:
-        inputs = [value and value.type for value in node.inputs]
+        inputs = [value.type if value else None for value in node.inputs]
         return self._completed(node, element_types(node, inputs, self.opsets.get(node.domain, 0)))
 
     @staticmethod
@@ -127,12 +130,12 @@ class Walker:
         opset = self.opsets.get(node.domain, 0)
         understood = is_understood(self.opsets.get("", 0)) or (bool(node.domain) and "" not in self.opsets)
         try:
-            inputs = [value and facts.refine(value.type) for value in node.inputs]
+            inputs = [facts.refine(value.type) if value else None for value in node.inputs]
             call = Call(node.op, node.attrs, opset, inputs, len(node.outputs), facts, self.new_symbol)
             if node.bodies:
                 from onnxwright.shapes.control import infer_bodies
 
-                return Outcome(infer_bodies(self, node, call, understood), call.facts)
+                return infer_bodies(self, node, call, understood)
             types = self._call(node, call) if understood or node.op in self.rules else []
             return Outcome([call.facts.refine(known) for known in types], call.facts, call.doubts)
         except ShapeError as error:
@@ -184,33 +187,46 @@ class Walker:
 
     # Proof by contradiction
 
-    def _resolve(self, doubts: tuple[Expr, ...], nodes: list[Node], index: int, facts: Facts) -> Facts:
-        """Try to show that a size in doubt is positive, since the nodes from `index` on could not run otherwise.
+    def _settle(self, outcome: Outcome, nodes: list[Node], index: int, facts: Facts) -> Outcome:
+        """Rule out the cases that keep a node's types vague, by showing that a later node cannot run in them.
 
         An empty sequence turns `[batch*length, 768]`, reshaped to `[batch, length, 768]`, into `[0, 768, 768]`, as a 0
         copies. The residual connection after it then fails, and so the length is not 0.
         """
-        if self._supposing:
-            return facts
-        for size in doubts:
-            try:
-                for hypothesis, conclusion in _suspects(size, facts):
-                    if self._refutes(hypothesis, nodes, index, facts):
-                        return facts.with_at_least(*conclusion)
-            except (ExpressionError, LimitError, ShapeError):
-                continue
-        return facts
+        node, ahead = nodes[index], nodes[index + 1 : index + _LOOK_AHEAD]
+        for (body, case), (_, other) in zip(outcome.branches, reversed(outcome.branches)):
+            for value, known in zip(node.outputs, case.types):
+                if value is not None:
+                    value.type = known
+            if self._fails(ahead, case.facts, {}):
+                self.impossible.add(body)
+                return other
+        while stronger := self._rule_out_zero(outcome.doubts, [node, *ahead], facts):
+            facts = stronger
+            outcome = self.apply(node, facts)
+        return outcome
 
-    def _refutes(self, hypothesis: dict[Expr, int], nodes: list[Node], index: int, facts: Facts) -> bool:
-        attempt = (facts, *hypothesis.items())
-        if attempt in self._tried or len(self._tried) >= _MAX_HYPOTHESES:
+    def _rule_out_zero(self, sizes: tuple[Expr, ...], nodes: list[Node], facts: Facts) -> Facts | None:
+        for size in sizes:
+            with suppress(ExpressionError, LimitError, ShapeError):
+                for hypothesis, conclusion in _suspects(size, facts):
+                    attempt = (facts, *hypothesis.items())
+                    if attempt not in self._tried:
+                        self._tried.add(attempt)
+                        if self._fails(nodes, facts, hypothesis):
+                            return facts.with_at_least(*conclusion)
+        return None
+
+    def _fails(self, nodes: list[Node], facts: Facts, hypothesis: dict[Expr, int]) -> bool:
+        """Whether one of the nodes cannot run. The types that this leaves on them are overwritten later."""
+        if self._hypotheses >= _MAX_HYPOTHESES:
             return False
-        self._tried.add(attempt)
+        self._hypotheses += 1
         self._supposing = True
         try:
             for name, size in hypothesis.items():
                 facts = facts.with_equal(name, size)
-            self.walk(nodes[index : index + _LOOK_AHEAD], facts)
+            self.walk(nodes, facts)
         except Contradiction:
             return True
         finally:
@@ -219,7 +235,7 @@ class Walker:
 
 
 def _suspects(size: Expr, facts: Facts) -> Iterator[tuple[dict[Expr, int], tuple[Dim, int]]]:
-    """Values of symbols at which a size is not positive, each with the lower bound that follows if they cannot occur."""
+    """Values of symbols at which a size is not positive, each with the bound that follows if they cannot occur."""
     least = {name: facts.least.get(name, 0) for name in symbols(size)}
     for name, low in least.items():
         if facts.proves_ge(0, substitute(size, {name: low})):
