@@ -1,0 +1,176 @@
+"""Transposes beside each other, beside views and beside matrix products. `onnxwright.layout` treats whole regions."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from onnx import TensorProto
+
+from onnxwright.ir import Shape
+from onnxwright.ops.shuffles import Perm, Shuffle, inverse, moves_data, permuted
+from onnxwright.rewrite import Declined, Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
+
+_MOVE = "(Transpose | Reshape | Flatten | Squeeze | Unsqueeze)"
+_LONGEST_CHAIN = 6
+_HIGHEST_RANK = 6
+"""Of a transpose that has more axes than those it replaces. Some runtimes stop there."""
+
+_Step: TypeAlias = tuple[Shape, Perm]
+"""A transpose, with the shape of its operand."""
+
+
+@pattern("Transpose(x, perm=p)")
+def remove_transpose(op: Draft, x: Value, p: Ints) -> Value | None:
+    """Transpose(x) = x, where no axis moves"""
+    return x if p == tuple(range(len(p))) else None
+
+
+@pattern("Transpose(Transpose(x, perm=p), perm=q)", shared=True)
+def merge_transposes(op: Draft, x: Value, p: Ints, q: Ints) -> Any:
+    """Transpose(Transpose(x, p), q) = Transpose(x, p[q])"""
+    return op.Transpose(x, perm=[p[axis] for axis in q])
+
+
+@pattern("Transpose(x, perm=p)")
+def transpose_to_view(op: Draft, root: Node, x: Value, p: Ints) -> Value | None:
+    """Transpose(x) = view(x), where only axes of size 1 move"""
+    return None if moves_data(x.shape, p) else _view(op, x, root.output.shape)
+
+
+@pattern(f"{_MOVE}(inner := {_MOVE}(_, ...), ...)", shared=True)
+def shorten_transpose_chain(op: Draft, root: Node) -> Value | None:
+    """A chain of transposes and views = at most a view, a transpose and a view"""
+    chain = _chain_to(root)
+    for nodes in (chain[start:] for start in range(len(chain) - 1)):
+        x = nodes[0].inputs[0]
+        steps = tuple([_step(op, node) for node in nodes if node.op == "Transpose"])
+        if not steps or x is None or x.type.shape is None:
+            continue
+        # Only the first node may have other readers. It stays for them.
+        freed = nodes[len(nodes[0].output.uses) > 1 :]
+        before = sum(node.op == "Transpose" for node in freed), len(freed)
+        for form in _forms(x.shape, steps, root.output.shape):
+            cost = _cost(x.shape, form, root.output.shape)
+            if cost < before and cost[1] <= before[1] and (result := _build(op, x, form, nodes)):
+                return result
+    return None
+
+
+def _chain_to(last: Node) -> list[Node]:
+    chain = [last]
+    while len(chain) < _LONGEST_CHAIN and (len(chain) == 1 or len(chain[-1].output.uses) == 1):
+        source = chain[-1].inputs[0]
+        node = source.producer if source else None
+        if node is None or not (node.op == "Transpose" or node.op in VIEWS):
+            break
+        chain.append(node)
+    return chain[::-1]
+
+
+def _step(op: Draft, node: Node) -> _Step:
+    assert node.inputs[0] is not None
+    return node.inputs[0].shape, op.get(node, "perm")
+
+
+@lru_cache(maxsize=4096)
+def _forms(source: Shape, steps: tuple[_Step, ...], target: Shape) -> list[_Step | None]:
+    """The single transposes that do the work of all the steps, cheapest first. None stands for no transpose."""
+    shuffle: Shuffle | None = Shuffle.none(source)
+    for step in steps:
+        shuffle = shuffle and shuffle.then(*step)
+    if shuffle is None:
+        return []
+    if len(shuffle.perm) <= 1:
+        return [None]
+    forms: list[_Step | None] = []
+    for shape in (source, *[shape for shape, _ in steps]):
+        if perm := shuffle.as_transpose(shape, target):
+            forms.append((shape, perm))
+    if perm := shuffle.undone().as_transpose(target, source):
+        forms.append((permuted(target, perm), inverse(perm)))
+    if len(shuffle.perm) <= max(_HIGHEST_RANK, *[len(perm) for _, perm in steps]):
+        forms.append(shuffle)
+    return sorted(forms, key=lambda form: _cost(source, form, target))
+
+
+def _cost(source: Shape, form: _Step | None, target: Shape) -> tuple[int, int]:
+    """Transposes, and nodes."""
+    if form is None:
+        return 0, int(source != target)
+    return 1, 1 + (form[0] != source) + (permuted(*form) != target)
+
+
+def _build(op: Draft, x: Value, form: _Step | None, chain: list[Node]) -> Value | None:
+    if form is not None:
+        operand = _view(op, x, form[0], *chain)
+        if operand is None:
+            return None
+        x = op.Transpose(operand, perm=form[1])
+    return _view(op, x, chain[-1].output.shape, *chain)
+
+
+def _view(op: Draft, x: Value, shape: Shape, *nearby: Node) -> Value | None:
+    """One node or none: its target is constant, or one that a `Reshape` nearby has."""
+    if viewed := constant_view(op, x, shape):
+        return viewed
+    for node in nearby:
+        target = node.input(1) if node.op == "Reshape" else None
+        if target is not None and target.type.values == shape:
+            try:
+                return runtime_view(op, x, shape, target)
+            except Declined:
+                break
+    return None
+
+
+def _untransposed(op: Draft, matrix: Value) -> Value | None:
+    """The matrix of which this one is the transpose."""
+    node = matrix.producer
+    return node.inputs[0] if node and node.op == "Transpose" and op.get(node, "perm") == (1, 0) else None
+
+
+def _is_quantized(*values: Value | None) -> bool:
+    return any(value and value.producer and value.producer.op == "DequantizeLinear" for value in values)
+
+
+@pattern("(Gemm | MatMul)(Transpose(_, ...), _, ...) | (Gemm | MatMul)(_, Transpose(_, ...), ...)", rounds=True)
+def transpose_to_gemm_flag(op: Draft, root: Node) -> Any:
+    """Transpose(a) @ b = Gemm(a, b, transA=1), and the same for b"""
+    a, b, *bias = root.inputs
+    assert a is not None
+    assert b is not None
+    left, right = _untransposed(op, a), _untransposed(op, b)
+    if a.rank != 2 or b.rank != 2 or not (left or right):
+        return None
+    flags = {
+        "transA": int(bool(root.attrs.get("transA")) != bool(left)) or None,
+        "transB": int(bool(root.attrs.get("transB")) != bool(right)) or None,
+    }
+    if root.op == "Gemm":
+        return op.rebuild(root, left or a, right or b, *bias, **flags)
+    require(op.opset >= 11, "Gemm needs a bias in this opset")
+    require(a.elem_type in (TensorProto.FLOAT, TensorProto.DOUBLE), "runtimes lack Gemm for this type")
+    require(not _is_quantized(left or a, right or b), "the product is quantized")
+    return op.Gemm(left or a, right or b, **flags)
+
+
+@pattern("Transpose(product := Gemm(a, b, ...), perm=p)", rounds=True)
+def transpose_of_gemm(op: Draft, product: Node, a: Value, b: Value, p: Ints) -> Any:
+    """Transpose(Gemm(a, b, c)) = Gemm(b, a, Transpose(c)), with both flags flipped"""
+    require(p == (1, 0) and not _is_quantized(a, b), "it is no plain transpose of a float product")
+    bias = product.input(2)
+    if bias is not None and bias.shape.count(1) < bias.rank:
+        require(bias.const, "the bias would need a transpose")
+        bias = op.Transpose(op.view(bias, (1, *bias.shape)[-2:]))
+    flags = {new: int(not product.attrs.get(old)) or None for new, old in (("transA", "transB"), ("transB", "transA"))}
+    return op.rebuild(product, b, a, bias, **flags)
+
+
+@pattern("Transpose(Transpose(a, perm=p) @ Transpose(b, perm=q), perm=r)", rounds=True)
+def swap_matmul_operands(op: Draft, a: Value, b: Value, p: Ints, q: Ints, r: Ints) -> Any:
+    """Transpose(Transpose(a) @ Transpose(b)) = b @ a, with what else the three do moved into the operands"""
+    rank = len(r)
+    require(len(p) == len(q) == rank >= 2 and r[-2:] == (rank - 1, rank - 2), "the result's matrices are not swapped")
+    return op.MatMul(op.Transpose(b, perm=[q[axis] for axis in r]), op.Transpose(a, perm=[p[axis] for axis in r]))
