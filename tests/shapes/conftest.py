@@ -16,23 +16,28 @@ def _infer(text, opset=18, **options):
     return inference
 
 
-def _compare(text, opset=18, sizes=(0, 1, 2, 3, 6), solved=True):
+def _compare(text, opset=18, sizes=(0, 1, 2, 3, 6), solved=True, may_fail=False):
     """Hold every type, size and element that is inferred against onnxruntime, at all sizes at which the model runs."""
     model = parse(text, opset)
-    inference = _infer(model)
-    names = [name for node in model.graph.node for name in node.output if name]
-    names = [name for name in names if inference.type_of(name).kind != "sequence"]
+    makes_sequence = ("SequenceConstruct", "SplitToSequence")
+    names = [name for node in model.graph.node if node.op_type not in makes_sequence for name in node.output if name]
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     symbols = sorted({d.dim_param for value in model.graph.input for d in value.type.tensor_type.shape.dim} - {""})
-    runner, runs = session(model), 0
+    inference = None
+    try:
+        runner = session(model)
+    except Exception:
+        if may_fail:
+            return None
+        raise
     for combination in itertools.product(sizes, repeat=len(symbols)):
         bound = dict(zip(symbols, combination))
         try:
             results = runner.run(None, random_feeds(model, bound))
         except Exception:
             continue
-        runs += 1
+        inference = inference or _infer(text, opset)
         for name, result in zip(names, results):
             known = inference.type_of(name)
             assert known.elem_type == elem_type_of(result.dtype), name
@@ -48,7 +53,7 @@ def _compare(text, opset=18, sizes=(0, 1, 2, 3, 6), solved=True):
                     assert dim.evaluate(element, bound) == real, (name, known.values, bound)
                 elif isinstance(element, float):
                     assert element == real, name
-    assert runs, "the model runs at no size"
+    assert inference or may_fail, "the model runs at no size"
     return inference
 
 

@@ -67,9 +67,17 @@ def float32_div(a: Dim, b: Dim) -> Dim:
 
 
 def _is_float32(dim: Dim) -> bool:
-    """Whether a float32 holds it exactly: it is a result of `float32_div`, times a power of two."""
+    """Whether a float32 holds it exactly. Scaling one by a power of two, and rounding that, both give another."""
+    if not isinstance(dim, Expr):
+        return False
     (factors, scale), *others = terms(dim)
-    return not others and scale.bit_count() == 1 and [atom.op for atom in factors] == ["float32"]
+    if others or scale.bit_count() != 1 or len(factors) != 1:
+        return False
+    if factors[0].op != "floor":
+        return factors[0].op == "float32"
+    dividend, divisor = factors[0].operands
+    is_scaled = isinstance(divisor, int) and divisor.bit_count() == 1
+    return is_scaled and (_is_float32(dividend) or _is_float32(dividend - (divisor - 1)))
 
 
 def _quotient_atom(op: Op, a: Dim, b: Dim) -> Dim:

@@ -19,6 +19,10 @@ class Contradiction(Exception):
     """A node cannot run on these inputs. The message says why, without naming the node."""
 
 
+class Forbidden(Contradiction):
+    """The specification forbids the call, but onnxruntime lets it pass at some sizes. So it proves nothing."""
+
+
 class Facts:
     """Immutable: to learn is to get other `Facts`. So whatever follows from them can be cached on them."""
 
@@ -80,10 +84,13 @@ class Facts:
         if exact_div(effect, cause) is not None:
             return True
         names = symbols(cause)
-        if not self.proves_ge(substitute(cause, {name: name + 1 for name in names}), 1):
-            return False
         cases = [{name: self.least.get(name, 0)} for name in names]
-        return all(self.proves_ge(substitute(cause, case), 1) or substitute(effect, case) == 0 for case in cases)
+        try:
+            return self.proves_ge(substitute(cause, {name: name + 1 for name in names}), 1) and all(
+                self.proves_ge(substitute(cause, case), 1) or substitute(effect, case) == 0 for case in cases
+            )
+        except (ExpressionError, ShapeError):
+            return False
 
     def with_equal(self, a: Dim, b: Dim) -> Facts:
         a, b = self.simplify(a), self.simplify(b)

@@ -14,6 +14,7 @@ from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import from_grid, grid, integers, is_small
 from onnxwright.ops.elementwise import common_elem_type
+from onnxwright.ops.facts import Forbidden
 from onnxwright.ops.registry import shape_rule
 
 _MAX_CANDIDATES = 16
@@ -55,7 +56,7 @@ def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
     for i in others:
         numbers = list(dict.fromkeys([shape[i] for shape in live if isinstance(shape[i], int)]))
         if len(numbers) > 1:
-            call.require_equal(*numbers[:2])
+            raise Forbidden(f"the sizes {numbers[0]} and {numbers[1]} must be equal")
     full = [shape for shape in live if all(call.proves_ge(size, 1) for size in shape)]
     if full:
         return tuple(

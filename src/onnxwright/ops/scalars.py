@@ -195,6 +195,11 @@ def _float_result(call: Call, op: str, elem_type: int, operands: tuple[Any, ...]
         sign = 1 if op == "Floor" else -1
         whole = floor(call, Quotient(sign * x.top, x.bottom), elem_type)
         return None if whole is None else _nearest(sign * whole, 1, elem_type)
+    if op == "Pow":
+        # `pow` need not round correctly, so only the root of a perfect square is sure.
+        base, exponent = operands
+        is_root = exponent == 0.5 and isinstance(base, float) and 0 <= base < 2**24
+        return math.sqrt(base) if is_root and math.sqrt(base).is_integer() else None
     if all(isinstance(x, float) for x in operands):
         if op in _PLAIN:
             return float(_PLAIN[op](*operands))

@@ -11,7 +11,7 @@ from onnxwright.errors import ExpressionError, LimitError, ShapeError
 from onnxwright.ir import UNKNOWN, Change, Graph, Model, Node, Value
 from onnxwright.ir.graph import Position
 from onnxwright.ops.contents import constant_type
-from onnxwright.ops.facts import Contradiction, Facts
+from onnxwright.ops.facts import Contradiction, Facts, Forbidden
 from onnxwright.ops.lattice import meet
 from onnxwright.ops.registry import ShapeRule
 from onnxwright.shapes.declared import input_type
@@ -112,8 +112,8 @@ class Inference:
         ruled_out = self._walker.impossible.intersection(node.bodies)
         try:
             types = self._walker.apply(node, self.facts(node.graph)).types
-        except Contradiction:
-            if node.graph.owner is not None:
+        except Contradiction as error:
+            if node.graph.owner is not None and not isinstance(error, Forbidden):
                 self._walker.impossible.add(node.graph)
             types = self._walker.without_rule(node)
         self._walker.impossible |= ruled_out

@@ -11,7 +11,7 @@ from onnxwright.errors import ExpressionError, LimitError, ShapeError
 from onnxwright.ir import UNKNOWN, Graph, Model, Node, Type, Value, tensor_type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import constant_type
-from onnxwright.ops.facts import Contradiction, Facts
+from onnxwright.ops.facts import Contradiction, Facts, Forbidden
 from onnxwright.ops.registry import ShapeRule, find_shape_rule
 from onnxwright.ops.schemas import is_understood
 from onnxwright.serde import find_function, instantiate
@@ -87,12 +87,13 @@ class Walker:
                     outcome = self._settle(outcome, nodes, index, facts)
                 types, facts = outcome.types, outcome.facts
             except Contradiction as error:
-                if graph is None:
+                if graph is self.model.graph:
+                    if not isinstance(error, BodiesFail):
+                        raise ShapeError(describe(node, error)) from None
+                elif graph is None and not (self._supposing and isinstance(error, Forbidden)):
                     raise
-                if graph is not self.model.graph:
+                elif graph is not None and not isinstance(error, Forbidden):
                     self.impossible.add(graph)
-                elif not isinstance(error, BodiesFail):
-                    raise ShapeError(describe(node, error)) from None
                 types = self.without_rule(node)
             for value, known in zip(node.outputs, types):
                 if value is not None:
