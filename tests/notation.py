@@ -11,6 +11,8 @@ A graph with subgraphs is written in ONNX's text syntax instead, starting with `
 
 import re
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -23,6 +25,27 @@ from onnxwright.rewrite.operands import parameter
 
 _TYPES = {name.lower(): number for name, number in onnx.TensorProto.DataType.items() if number}
 _DECLARATION = re.compile(r"(\w+): (const\+? )?(\w+)\[(.*)\]")
+
+
+class Example(NamedTuple):
+    place: str
+    pattern: str
+    options: dict
+    before: str
+    after: str
+
+    def listed(self, option, default):
+        return self.options[option].split(",") if option in self.options else default
+
+
+def read_examples():
+    for path in sorted((Path(__file__).parent / "patterns" / "examples").glob("*.txt")):
+        text = path.read_text(encoding="utf-8")
+        for found in re.finditer(r"^== (\w+)(.*)\n((?:.*\n)*?)--\n((?:(?!== ).*\n)*)", text, re.M):
+            pattern, options, *graphs = found.groups()
+            before, after = (re.sub(r"^#.*\n", "", graph, flags=re.M).strip() for graph in graphs)
+            place = f"{path.stem}:{text.count(chr(10), 0, found.start()) + 1}"
+            yield Example(place, pattern, dict(option.split("=") for option in options.split()), before, after)
 
 
 class _Names(dict):
@@ -88,11 +111,9 @@ def _expression(value, opset):
     arguments = [_expression(item, opset) for index, item in enumerate(node.inputs) if index not in moved]
     for name in sorted({*node.attrs, *MOVED.get(node.op, ())}):
         found = parameter(node, name, opset)
-        if (
-            found is not None and node.attrs.get(name, object()) != attribute(node.op, {}, name, opset)
-        ) or name == "axis":
-            if found is not None:
-                arguments.append(f"{name}={_expression(found, opset) if hasattr(found, 'uses') else _literal(found)}")
+        is_default = name in node.attrs and node.attrs[name] == attribute(node.op, {}, name, opset)
+        if found is not None and (name == "axis" or not is_default):
+            arguments.append(f"{name}={_expression(found, opset) if hasattr(found, 'uses') else _literal(found)}")
     for body in node.bodies:
         arguments.append(f"{body.attribute}=({', '.join(_expression(output, opset) for output in body.outputs)})")
     call = f"{node.op}({', '.join(arguments)})"

@@ -103,7 +103,7 @@ def _feeds(model: ModelProto, sizes: Sequence[int], with_special: bool) -> Itera
     for turn, choice in enumerate(choices * (4 if len(choices) < 8 else 1)):
         chosen = dict(zip(symbols, choice))
         yield {
-            name: _random(rng, tensor.elem_type, [chosen.get(size, size) for size in shapes[name]], turn, with_special)  # type: ignore[arg-type, misc]
+            name: _random(rng, tensor.elem_type, [chosen.get(size, size) for size in shapes[name]], turn, with_special)  # type: ignore[arg-type]
             for name, tensor in inputs.items()
         }
 

@@ -9,40 +9,15 @@ The options may be left out; `with=all` runs the whole standard library. Each ex
 opset and type, after its pattern alone, after the standard library, and bit for bit after `exact=True`.
 """
 
-import re
 from itertools import product
-from pathlib import Path
-from typing import NamedTuple
 
 import pytest
-from notation import build, render
+from notation import build, read_examples, render
 
 from onnxwright import GraphBuilder, GraphOptimizer, optimize, replay
 from onnxwright.api.rules import STANDARD, every_rule
 from onnxwright.rewrite import Pattern
 from onnxwright.testing import SIZES, check_same_outputs
-
-
-class Example(NamedTuple):
-    place: str
-    pattern: str
-    options: dict
-    before: str
-    after: str
-
-    def listed(self, option, default):
-        return self.options[option].split(",") if option in self.options else default
-
-
-def read_examples():
-    for path in sorted(Path(__file__).with_name("examples").glob("*.txt")):
-        text = path.read_text(encoding="utf-8")
-        for found in re.finditer(r"^== (\w+)(.*)\n((?:.*\n)*?)--\n((?:(?!== ).*\n)*)", text, re.M):
-            pattern, options, *graphs = found.groups()
-            before, after = (re.sub(r"^#.*\n", "", graph, flags=re.M).strip() for graph in graphs)
-            place = f"{path.stem}:{text.count(chr(10), 0, found.start()) + 1}"
-            yield Example(place, pattern, dict(option.split("=") for option in options.split()), before, after)
-
 
 EXAMPLES = list(read_examples())
 RULES = {rule.name: rule for rule in every_rule()}

@@ -46,9 +46,12 @@ def select(chosen: Iterable[str | Rule], extra: Iterable[Rule], skip: Iterable[s
     for rule in (*CLEANUP, *resolve(extra, known), *resolve(chosen, known)):
         if rules.setdefault(rule.name, rule) is not rule:
             raise UsageError(f"two patterns are named {rule.name!r}; give one another with name=")
-    skipped = {rule.name for rule in resolve(skip, [*known, *rules.values()])}
+    skipped = {rule.name for rule in resolve(skip, [*every_rule(), *rules.values()])} if skip else set()
     return [rule for name, rule in rules.items() if name not in skipped]
 
 
 def every_rule() -> list[Rule]:
-    return [*CLEANUP, *STANDARD]
+    """With those that only an option brings in, which a default run does not import."""
+    from onnxwright.api.deployment import optional_rules
+
+    return [*CLEANUP, *STANDARD, *optional_rules()]

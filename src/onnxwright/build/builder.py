@@ -143,8 +143,11 @@ class GraphBuilder(NodeMaker):
             domain = "" if domain == "ai.onnx" else domain
             node = self._make(op_type, operands, names and len(names), domain, attributes)  # type: ignore[arg-type]
             node.name = name
-            if names and "" in names:
+            if names:
                 node.outputs = [None if wish == "" else value for value, wish in zip(node.outputs, names)]
+                for value, wish in zip(node.outputs, names):
+                    if value and wish:
+                        value.name = wish  # For the message, should the shapes not fit.
             inference.infer(node, learn=self._outer is None)
         except BuildError as error:
             label = name or (outputs if isinstance(outputs, str) else f"#{len(self.graph.nodes)}")
@@ -241,7 +244,7 @@ class GraphBuilder(NodeMaker):
         value = self._values.get(name)
         if value is not None and value.graph is self.graph:
             return value
-        return self._outer and self._outer._find(name)
+        return self._outer._find(name) if self._outer else None
 
     def _check_unused(self, name: str) -> None:
         if not isinstance(name, str) or not name:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import inf
 from operator import attrgetter
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, final
 
 from onnxwright.errors import Declined
 from onnxwright.ir.attributes import NO_ATTRIBUTES, Attributes
@@ -32,6 +32,7 @@ Position: TypeAlias = tuple[float, ...]
 LAST: Position = (inf,)
 
 
+@final
 class Value:
     """An input, a constant, or an output of a node. Its name is unique in the whole model."""
 
@@ -76,6 +77,7 @@ class Value:
         return f"Value({self.name!r})"
 
 
+@final
 class Node:
     """One call of an operator. An omitted optional input or output is None."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, final
 
 from onnxwright.ir.graph import Graph, Node, Value
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnx import FunctionProto, ValueInfoProto
 
 
+@final
 @dataclass(slots=True)
 class Header:
     """Changes to what surrounds the nodes. None leaves a part as it is."""

@@ -71,7 +71,7 @@ class FoldKnownSizes(_SizePass):
         }
         made: dict[Type, Value] = {}
         for known in {value.type: None for value in _still_read(constant)}:
-            made[known] = op.constant(np.array(known.values, dtype_of(known.elem_type)).reshape(known.shape))  # type: ignore[arg-type]
+            made[known] = op.constant(np.array(known.values, dtype_of(known.elem_type)).reshape(known.shape))
         return {value: made[value.type] for value in _still_read(constant)}
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from onnx import TensorProto
+
 from onnxwright.ir import UNKNOWN, Graph, Tensor, clone_nodes, needs_identity
 from onnxwright.ops.folding import FOLDABLE, fold, is_random
 from onnxwright.ops.schemas import find_schema
@@ -12,6 +14,7 @@ from onnxwright.rewrite.matcher import Outline
 
 # Runtimes fuse a node with the quantization around it only where no other node shares that.
 _NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Identity"})
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 
 
@@ -37,7 +40,9 @@ class _Unfolded(dict[Value, Tensor]):
                 return None
             inputs.append(tensor)
         types = [value.type if value else UNKNOWN for value in node.outputs]
-        tensors = fold(node.op, node.attrs, self._op.opset, inputs, types, self._op.exact)
+        # A runtime may keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
+        exact = self._op.exact or (types[0].elem_type in _HALVES and not node.op.startswith("Cast"))
+        tensors = fold(node.op, node.attrs, self._op.opset, inputs, types, exact)
         return tensors and {value: tensor for value, tensor in zip(node.outputs, tensors) if value}  # type: ignore[return-value]
 
 

@@ -50,7 +50,7 @@ class Attempt:
             if outcome is None:
                 return None
             redirects = as_redirects(outcome, roots)
-            if not any([old.uses for old in redirects]):
+            if not any(old.uses for old in redirects):
                 raise Declined("nothing reads the result")
             check_and_name(redirects, strict=not pattern.is_standard)
             return self._commit(pattern, redirects)

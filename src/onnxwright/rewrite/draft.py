@@ -95,7 +95,7 @@ class Draft(NodeMaker):
         return constant_view(self, x, shape) or runtime_view(self, x, shape, self.sizes(shape, *tensors, x))
 
     def sizes(self, sizes: Sequence[Dim], *tensors: Value) -> Value:
-        """An int64 vector, read from the shapes of the model's inputs or of these tensors. Declines if they lack one."""
+        """An int64 vector, read from the shapes of the model's inputs or of these tensors, if they have them all."""
         wanted = set(sizes)
         inputs = (value for value in self.model.graph.inputs if not wanted.isdisjoint(value.type.shape or ()))
         return Sizes(self, (*islice(inputs, 8), *tensors)).vector(sizes)

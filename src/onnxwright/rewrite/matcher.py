@@ -36,7 +36,7 @@ _SHARED = "an inner value has another consumer"
 
 
 def outline(node: Node) -> Outline:
-    return (node.op, *[v and (CONSTANT if v.const else v.producer and v.producer.op) for v in node.inputs[:3]])  # type: ignore[list-item]
+    return (node.op, *[v and (CONSTANT if v.const else v.producer and v.producer.op) for v in node.inputs[:3]])
 
 
 class Program:
