@@ -1,4 +1,4 @@
-"""Building a graph node by node with symbolic shapes, and applying a user's pattern, beside onnx.helper and onnxscript."""
+"""Building a graph with symbolic shapes, and applying a user's pattern, beside onnx.helper and onnxscript."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Optimizers file to file, side by side: whether the result is right, its nodes and latency, and what making it costs."""
+"""Optimizers file to file, side by side: whether the result is right, its nodes and latency, and its cost."""
 
 import statistics
 import subprocess

@@ -34,7 +34,8 @@ def test_real_exports(path, exact, tmp_path):
 def test_bytes_do_not_depend_on_the_hash_seed():
     program = (
         "import hashlib, sys, onnxwright\n"
-        "print([hashlib.sha256(onnxwright.optimize(p).to_onnx().SerializeToString()).hexdigest() for p in sys.argv[1:]])"
+        "for path in sys.argv[1:]:\n"
+        "    print(hashlib.sha256(onnxwright.optimize(path).to_onnx().SerializeToString()).hexdigest())"
     )
     command = [sys.executable, "-c", program, *MODELS]
     first, second = (subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12")
@@ -142,6 +143,14 @@ def test_keep(name):
         ("", "y"),
     ]
     assert replay(parse(CHAIN), result.rewrites) == result.to_onnx().graph
+
+
+def test_keep_reaches_into_a_branch():
+    model = parse("""main (float[2] x) => (float[2] y) <bool on = {1}> {
+        y = If(on) <then_branch = a () => (float[2] t) { u = Identity(x) t = Neg(u) },
+                    else_branch = b () => (float[2] e) { e = Abs(x) }>
+    }""")
+    assert op_types(optimize(model, keep=["u"]).to_onnx()) == ["If", "Identity", "Neg", "Abs"]
 
 
 def test_outputs_cut_the_model():

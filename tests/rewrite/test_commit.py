@@ -8,7 +8,8 @@ from onnxwright.ir import Patch
 
 CHAINS = """main (float[2] x, bool c) => (float[2] y, float[2] z) {
     a = Neg(x)
-    y = If(c) <then_branch = yes () => (float[2] t) { u = Abs(a) t = Exp(u) }, else_branch = no () => (float[2] e) { e = Sin(x) }>
+    y = If(c) <then_branch = yes () => (float[2] t) { u = Abs(a) t = Exp(u) },
+               else_branch = no () => (float[2] e) { e = Sin(x) }>
     p = Tanh(x)
     q = Relu(p)
     z = Add(q, y)

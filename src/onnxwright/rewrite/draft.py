@@ -126,8 +126,10 @@ class Draft(NodeMaker):
     def check(self, redirects: Mapping[Value, Value], grows: bool = False) -> None:
         """Decline if a value must be kept, or if the file would grow and may not."""
         keeper = self.model.keeper
-        if keeper.inputs and any(keeper in old.uses for old in redirects):
-            raise Declined("a value must be kept")
+        if keeper.inputs:
+            holders = {scope.owner for value in keeper.inputs if value for scope in value.graph.scopes() if scope.owner}
+            if any(keeper in old.uses or old.producer in holders for old in redirects):
+                raise Declined("a value must be kept")
         if self._made_weights and not grows:
             check_growth(redirects)
 
