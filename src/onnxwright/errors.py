@@ -63,3 +63,31 @@ class UnsupportedError(BuildError):
 
 class SourceChangedError(ModelError):
     """A file that holds weights has changed, or gone, since the model was loaded."""
+
+
+class FeedError(UsageError):
+    """Feeds that do not fit a plan's inputs."""
+
+
+class ExecutionError(OnnxwrightError):
+    """A node of a plan that fails on the values that it is given."""
+
+
+class FusionError(UsageError):
+    """A misuse of the registry of fusions."""
+
+
+class EmptyFusionNameError(FusionError):
+    """A fusion's name that is empty, or no text."""
+
+
+class FusionNotCallableError(FusionError):
+    """A fusion that is not a function."""
+
+
+class FusionExistsError(FusionError):
+    """A fusion's name that is taken."""
+
+
+class FusionNotFoundError(FusionError):
+    """A name under which no fusion is registered."""

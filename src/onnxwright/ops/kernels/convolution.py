@@ -20,7 +20,7 @@ Ints = tuple[int, ...] | None
 BUFFER_ELEMENTS = 1 << 17
 """Unfolded at once: they are still in the cache when the product reads them."""
 
-_MIN_COLUMNS = 512
+MIN_COLUMNS = 512
 """BLAS repacks the weights for each product, which only this many positions pay for."""
 
 _MAX_BAND = 128
@@ -65,7 +65,7 @@ def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None
     groups, depth = len(image) // w.shape[1], prod(w.shape[1:])
     weights = w.reshape(groups, -1, depth)
     first, line = axes[0], prod(result.shape[2:])
-    rows = min(max(BUFFER_ELEMENTS // (depth * line), -(-_MIN_COLUMNS // line)), first.count)
+    rows = min(max(BUFFER_ELEMENTS // (depth * line), -(-MIN_COLUMNS // line)), first.count)
     if depth == w.shape[1] and all(axis.stride == 1 and not axis.before + axis.after for axis in axes):
         rows = first.count  # nothing is copied
     together = max(BUFFER_ELEMENTS // (depth * line * rows), 1)
@@ -176,7 +176,7 @@ def conv_transpose(
     result = np.zeros((len(x), channels, *lengths), x.dtype)
     weights = w.reshape(group, len(w) // group, -1).transpose(0, 2, 1)
     line = max(prod(x.shape[3:]), 1)
-    rows = max(8 * BUFFER_ELEMENTS // (channels * prod(w.shape[2:]) * line), -(-_MIN_COLUMNS // line))
+    rows = max(8 * BUFFER_ELEMENTS // (channels * prod(w.shape[2:]) * line), -(-MIN_COLUMNS // line))
     for item, start in product(range(len(x)), range(0, x.shape[2], rows)):
         strip = x[item, :, start : start + rows]
         spread = matmul(weights, strip.reshape(group, len(w) // group, -1))

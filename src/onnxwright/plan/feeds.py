@@ -1,0 +1,104 @@
+"""The border between a caller's arrays and the executor's: what comes in is checked, and what goes out is owned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from onnxwright.build.nodes import suggest
+from onnxwright.errors import FeedError
+from onnxwright.ir import Array, Graph, dtype_of
+from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
+from onnxwright.plan.weights import Weights, read_only
+from onnxwright.shapes.declared import is_fixed, name_of
+
+_Sizes = dict[str, tuple[int, str]]
+"""For each named dimension, its size and the feed that gave it."""
+
+
+def arguments(graph: Graph, feeds: Mapping[str, Any], weights: Weights) -> list[Any]:
+    """A value for each input of the graph."""
+    if not isinstance(feeds, Mapping):
+        raise FeedError(f"feeds must be a dictionary from input names to arrays, not a {type(feeds).__name__}")
+    inputs = {value.name: value for value in graph.inputs}
+    for name in feeds:
+        if name not in inputs:
+            hint = suggest(str(name), inputs) or f"; it has {', '.join(map(repr, inputs)) or 'none'}"
+            raise FeedError(f"the model has no input {name!r}{hint}")
+    sizes: _Sizes = {}
+    found = []
+    for name, value in inputs.items():
+        declared = value.declared.type if value.declared else TypeProto()
+        if name in feeds:
+            found.append(_checked(f"input {name!r}", feeds[name], declared, sizes))
+        elif value in graph.defaults:
+            found.append(weights.read(name, graph.defaults[value]))
+        elif declared.HasField("optional_type"):
+            found.append(None)
+        else:
+            raise FeedError(f"the feeds lack the input {name!r}")
+    return found
+
+
+def _checked(what: str, given: Any, declared: TypeProto, sizes: _Sizes) -> Any:
+    kind = declared.WhichOneof("value")
+    if kind == "optional_type":
+        return None if given is None else _checked(what, given, declared.optional_type.elem_type, sizes)
+    if kind == "sequence_type":
+        if not isinstance(given, list | tuple):
+            raise FeedError(f"{what} must be a list, not a {type(given).__name__}")
+        element = declared.sequence_type.elem_type
+        return [_checked(f"item {index} of {what}", item, element, {}) for index, item in enumerate(given)]
+    if kind != "tensor_type":
+        return given
+    array = _as_array(what, given, declared.tensor_type.elem_type)
+    if declared.tensor_type.HasField("shape"):
+        _check_shape(what, array.shape, declared.tensor_type, sizes)
+    return read_only(array)
+
+
+def _as_array(what: str, given: Any, elem_type: int) -> Array:
+    """An array must have the declared type. Python's numbers take it, if they are of its kind."""
+    try:
+        array = np.asarray(given)
+        dtype = dtype_of(elem_type) if elem_type in KNOWN_ELEM_TYPES else array.dtype
+        if dtype.kind == "O":
+            fits = array.dtype.kind in "OU" and given is not None
+        elif hasattr(given, "dtype"):
+            fits = array.dtype == dtype
+        else:
+            fits = not array.size or array.dtype.kind in {"b": "b", "i": "iu", "u": "iu"}.get(dtype.kind, "fiu")
+        if fits:
+            return np.asarray(given, dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise FeedError(f"{what} is not an array of its type: {error}") from None
+    found = type(given).__name__ if array.dtype.kind == "O" and not array.ndim else array.dtype
+    raise FeedError(f"{what} must be {'text' if dtype.kind == 'O' else dtype}, not {found}")
+
+
+def _check_shape(what: str, shape: tuple[int, ...], declared: TypeProto.Tensor, sizes: _Sizes) -> None:
+    dimensions = declared.shape.dim
+    if len(shape) != len(dimensions) or any(is_fixed(d) and d.dim_value != size for d, size in zip(dimensions, shape)):
+        wanted = ", ".join(str(d.dim_value) if is_fixed(d) else name_of(d) or "?" for d in dimensions)
+        raise FeedError(f"{what} must have the shape [{wanted}], not {list(shape)}")
+    for name, size in zip(map(name_of, dimensions), shape):
+        earlier, source = sizes.setdefault(name, (size, what))
+        if name and earlier != size:
+            raise FeedError(f"dimension {name!r} is {earlier} in {source}, but {size} in {what}")
+
+
+def owned(results: Sequence[Any], seen: set[int]) -> list[Any]:
+    """Results that the caller can write to without changing a feed, a weight or another result."""
+    found = []
+    for result in results:
+        if isinstance(result, list):
+            result = owned(result, seen)
+        elif isinstance(result, np.ndarray):
+            if id(result) in seen or not (result.flags.owndata and result.flags.writeable):
+                result = result.copy()
+            seen.add(id(result))
+        found.append(result)
+    return found

@@ -1,0 +1,176 @@
+"""The executor: nodes are bound to kernels once, and then run over a list of slots."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import count
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto
+
+from onnxwright.build import GraphBuilder
+from onnxwright.errors import ExecutionError, LimitError, OnnxwrightError, UnsupportedError
+from onnxwright.ir import Graph, Node, Tensor, Value
+from onnxwright.ops.folding import RANDOM_OPS
+from onnxwright.ops.kernels import Bound, bind
+from onnxwright.plan.control import CONTROL_FLOW
+from onnxwright.plan.functions import DOMAIN
+from onnxwright.plan.inplace import bind_in_place
+from onnxwright.plan.liveness import Turn, schedule
+from onnxwright.plan.weights import SparseTensor, Weights, read_only, stored
+from onnxwright.serde import find_function, instantiate, standard_domain
+
+MAX_CALL_DEPTH = 100
+
+_RANDOM = RANDOM_OPS | {"Dropout"}
+
+
+@dataclass(frozen=True)
+class Context:
+    builder: GraphBuilder
+    weights: Weights
+    opsets: Mapping[str, int]
+    """The model's, or those of the function that is being called."""
+    depth: int = 0
+
+
+class _Step(NamedTuple):
+    kernel: Bound
+    inputs: list[int]
+    outputs: list[int]
+    released: list[int]
+    node: Node
+
+
+class Program:
+    """Computes `outputs` from `inputs`. What depends on constants alone is computed once, here."""
+
+    def __init__(
+        self,
+        context: Context,
+        nodes: Sequence[Node],
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value],
+        initializers: Mapping[Value, Tensor],
+    ) -> None:
+        slots: dict[object, int] = defaultdict(count(len(inputs)).__next__)
+        slots.update({value: slot for slot, value in enumerate(inputs) if value and value.const is None})
+        known: dict[Value | None, Any] = {None: None}
+
+        def is_known(value: Value | None) -> bool:
+            if (
+                value
+                and value not in known
+                and value not in slots
+                and (tensor := value.const or initializers.get(value))
+            ):
+                known[value] = context.weights.read(value.name, tensor)
+            return value in known
+
+        self._steps = []
+        for turn in schedule(nodes, outputs):
+            node, reads, released = turn
+            kernel, is_pure = _bind(context, turn)
+            if all([*map(is_known, reads)]) and is_pure:
+                known.update(_precomputed(node, kernel, [known[value] for value in reads]))
+                for value in released:
+                    if value not in slots:
+                        known.pop(value, None)
+            else:
+                written = [slots[value or node] for value in node.outputs]
+                freed = [slots[value] for value in released if value not in known]
+                self._steps.append(_Step(kernel, [slots[value] for value in reads], written, freed, node))
+        for value in outputs:
+            is_known(value)
+        self._outputs = [slots[value] for value in outputs]
+        self._preset = [known.get(key) for key, slot in slots.items() if slot >= len(inputs)]  # type: ignore[call-overload]
+
+    def run(self, arguments: Sequence[Any], seconds: dict[Node, float] | None = None) -> list[Any]:
+        slots = [*arguments, *self._preset]
+        clock = perf_counter()
+        for kernel, inputs, outputs, released, node in self._steps:
+            try:
+                results = kernel(*[slots[slot] for slot in inputs])
+            except OnnxwrightError:
+                raise
+            except Exception as error:
+                raise _failure(node, [slots[slot] for slot in inputs], error) from error
+            for slot, result in zip(outputs, results):
+                slots[slot] = result
+            for slot in released:
+                slots[slot] = None
+            if seconds is not None:
+                start, clock = clock, perf_counter()
+                seconds[node] = clock - start
+        return [slots[slot] for slot in self._outputs]
+
+
+def _precomputed(node: Node, kernel: Bound, arguments: list[Any]) -> dict[Value | None, Any]:
+    try:
+        results = kernel(*arguments)
+    except Exception as error:
+        raise _failure(node, arguments, error) from error
+    return {value: _frozen(result) for value, result in zip(node.outputs, results) if value}
+
+
+def _frozen(result: Any) -> Any:
+    if isinstance(result, list):
+        return list(map(_frozen, result))
+    return read_only(result) if isinstance(result, np.ndarray) else result
+
+
+def _failure(node: Node, arguments: Sequence[Any], error: Exception) -> ExecutionError:
+    given = [
+        f"{value.name!r} {argument.dtype}{list(argument.shape)}"
+        for value, argument in zip(node.inputs[:6], arguments)
+        if value and isinstance(argument, np.ndarray)
+    ]
+    cause = " ".join(str(error).split()) or type(error).__name__
+    return ExecutionError(f"{node} failed: {cause} (its inputs: {', '.join(given) or 'none'})")
+
+
+def _bind(context: Context, turn: Turn) -> tuple[Bound, bool]:
+    """A kernel that takes the turn's reads, and whether it is sure to give equal results for equal arguments."""
+    node, opset = turn.node, context.opsets.get(turn.node.domain, 0)
+    if node.op in CONTROL_FLOW:
+        bodies = {body.attribute: _body(context, turn, body) for body in node.bodies}
+        return CONTROL_FLOW[node.op](node, bodies, context.builder, opset), False
+    if node.op == "Constant" and "sparse_value" in node.attrs:
+        sparse = AttributeProto.FromString(node.attrs["sparse_value"].proto).sparse_tensor
+        return lambda: (SparseTensor(sparse).array(),), True
+    if find_function(context.builder.model, node):
+        return _call(context, turn)
+    kernel = bind(node.op, node.attrs, opset, len(node.outputs), fallback=True)
+    if kernel is None:
+        raise UnsupportedError(f"{node} cannot run: the executor has no kernel for it in opset {opset}")
+    return kernel, node.op not in _RANDOM
+
+
+def _body(context: Context, turn: Turn, body: Graph) -> Callable[..., list[Any]]:
+    """Takes the reads of its owner and then its own inputs. A branch that is never taken is never bound."""
+
+    @cache
+    def program() -> Program:
+        inputs = [value for value in body.inputs if value not in body.defaults]
+        return Program(context, body.ordered(), [*turn.reads, *inputs], body.outputs, stored(body))
+
+    return lambda *arguments: program().run(arguments)
+
+
+def _call(context: Context, turn: Turn) -> tuple[Bound, bool]:
+    call, model = turn.node, context.builder.model
+    function = find_function(model, call)
+    assert function is not None
+    if context.depth >= MAX_CALL_DEPTH:
+        raise LimitError(f"function {function.name!r} calls itself, or calls nest more than {MAX_CALL_DEPTH} deep")
+    opsets = {**context.opsets, **{standard_domain(entry.domain): entry.version for entry in function.opset_import}}
+    nodes, outputs = instantiate(function, call, model)
+    if call.domain == DOMAIN and len(outputs) == 1 and (fused := bind_in_place(call, outputs[0], opsets.get("", 0))):
+        return fused, True
+    program = Program(replace(context, opsets=opsets, depth=context.depth + 1), nodes, turn.reads, outputs, {})
+    return lambda *arguments: tuple(program.run(arguments)), False
