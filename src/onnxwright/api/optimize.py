@@ -14,13 +14,14 @@ from onnxwright.api.result import Result, count_operators
 from onnxwright.api.rules import STANDARD, Rule
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
+from onnxwright.ir import Model
 from onnxwright.passes import interface
 from onnxwright.serde import collection_paused
 from onnxwright.shapes import fix_inputs
 
 
 def optimize(
-    model: Source,
+    model: Source | Model,
     *,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -78,7 +79,7 @@ def _listed(names: Sequence[str] | None) -> Sequence[str]:
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-def _optimize(source: Source, base_dir: str | PathLike[str] | None, options: Options) -> Result:
+def _optimize(source: Source | Model, base_dir: str | PathLike[str] | None, options: Options) -> Result:
     start = perf_counter()
     builder = GraphBuilder(source, base_dir=base_dir)
     before = count_operators(builder.model)

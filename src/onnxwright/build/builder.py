@@ -63,7 +63,7 @@ class GraphBuilder(NodeMaker):
 
     def __init__(
         self,
-        model: Source | None = None,
+        model: Source | Model | None = None,
         *,
         opsets: Mapping[str, int] | None = None,
         name: str = "main",
@@ -73,7 +73,7 @@ class GraphBuilder(NodeMaker):
         if model is None:
             self.model = Model(Graph(name), {"": DEFAULT_OPSET} | wanted, 0, ModelProto(producer_name="onnxwright"))
         else:
-            self.model = serde.load(model, base_dir)
+            self.model = model if isinstance(model, Model) else serde.load(model, base_dir)
         for domain, version in wanted.items():
             if self.model.opsets.setdefault(domain, version) != version:
                 raise BuildError(f"the model imports {domain!r} at {self.model.opsets[domain]}, not at {version}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -34,7 +35,9 @@ def _key(value: Any) -> Hashable:
     kind = type(value)
     if kind is float:
         return float, repr(value)
-    if kind is tuple and value and type(value[0]) is not int:
+    if kind is tuple and value and type(value[0]) is float:
+        return float, array("d", value).tobytes()
+    if kind is tuple and value and isinstance(value[0], Tensor):
         return tuple(map(_key, value))
     return value.key() if isinstance(value, Tensor) else value
 

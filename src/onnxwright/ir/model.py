@@ -80,7 +80,10 @@ class Model:
                 self.attach_value(value)
 
     def attach_graph(self, outermost: Graph) -> None:
-        """Take in a detached graph, outer values first so that they keep their names."""
+        """Take in a detached graph, outer values first so that they keep their names.
+
+        Stored logs name the source's graphs, values and nodes by these ids: never change their order.
+        """
         for graph in outermost.walk():
             graph.id = next(self._ids)
             for value in (*graph.inputs, *graph.constants, *graph.sparse):

@@ -6,12 +6,14 @@ from onnxwright.serde.loading import collection_paused, load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
 from onnxwright.serde.reader import standard_domain
 from onnxwright.serde.saving import save, stored_size
+from onnxwright.serde.storage import LoadedModel
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
 from onnxwright.serde.types import type_proto
 from onnxwright.serde.writer import node_to_proto, to_proto
 
 __all__ = [
+    "LoadedModel",
     "attribute_proto",
     "attribute_value",
     "collection_paused",

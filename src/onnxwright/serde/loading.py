@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from sys import intern
@@ -21,7 +22,7 @@ from onnxwright.serde.storage import LoadedModel, Origin
 from onnxwright.serde.tensors import embed_data
 
 
-def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLike[str] | None = None) -> Model:
+def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLike[str] | None = None) -> LoadedModel:
     """Read a model, and leave its large tensors on disk. The result shares nothing with a proto that it came from.
 
     External data is looked for in `base_dir`, by default the file's folder.
@@ -55,7 +56,7 @@ def collection_paused() -> Iterator[None]:
 
 
 @collection_paused()
-def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> Model:
+def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> LoadedModel:
     """`proto` may be the caller's. `graph` is ours to keep, and need not have the initializers."""
     if not proto.HasField("graph"):
         raise ModelError("it has no graph, so it is truncated or not an ONNX model")
@@ -73,6 +74,7 @@ def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> Model:
     main = reader.graph(graph, proto.graph.initializer, variables=variables)
     model = LoadedModel(main, opsets, proto.ir_version, source)
     model.origin, model.tensors, model.functions = origin, reader.tensors, functions
+    model.reload = partial(_build, proto, graph, origin)
     _keep_named(model)
     return model
 

@@ -26,6 +26,7 @@ _HOLDS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
     "tensor": {4: "data", 9: "data", 10: "data"},  # packed floats and doubles are laid out as `raw_data` is
 }
+_LISTS = (7, 8, 9)
 _MAX_DEPTH = 3 * wire.MAX_NESTING + 4
 
 
@@ -56,6 +57,8 @@ def _message(file: BinaryIO, kind: str, start: int, stop: int, depth: int) -> by
         if start + end > stop:
             raise (DecodeError if depth else TruncatedError)("a field is longer than what holds it")
         number, inner = tag >> 3, holds.get(tag >> 3)
+        if kind == "attribute" and number in _LISTS:  # A field for each number of a tree ensemble, and no weight.
+            return b"".join([*parts, block, file.read(stop - start - len(block))])
         if inner is None or end - payload <= CUT_BYTES:
             if end > wire.MAX_MESSAGE_BYTES:
                 raise DecodeError("a field is longer than protobuf allows")

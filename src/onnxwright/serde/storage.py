@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -154,3 +154,5 @@ class LoadedModel(Model):
     """A model that knows its files, which `save` must not damage."""
 
     origin: Origin
+    reload: Callable[[], LoadedModel]
+    """The model as it was loaded, once more, even if a save has replaced its file."""
