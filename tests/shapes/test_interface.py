@@ -126,3 +126,10 @@ def test_inference_goes_on_past_an_oversized_expression(infer):
         t0 = Shape(x0) s = Shape(x1) {steps} z = ConstantOfShape(t20) }}"""
     inference = infer(text)
     assert inference.get_shape("y")[1] == inference.get_rank("z") == 2
+
+
+def test_a_computed_target_may_be_minus_one(compare):
+    text = """g (float[a] p, float[b] q, float[c,0] x) => (float[] y) <int64[1] two = {2}, int64[1] one = {1}> {
+        both = Concat<axis=0>(p, q) total = Shape(both) less = Sub(total, two)
+        target = Concat<axis=0>(less, one, total) y = Reshape(x, target) }"""
+    compare(text, solved=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
+from onnxwright.errors import LimitError
 from onnxwright.ir import Attributes, Shape, Type
 from onnxwright.ops.facts import Contradiction, Facts
 from onnxwright.ops.spelling import input_index
@@ -161,7 +162,10 @@ class Call:
             return self.require_equal(a, b)
         if a_stays or b_stays:
             return a if a_stays else b
-        return dims.broadcast(a, b)
+        try:
+            return dims.broadcast(a, b)
+        except LimitError:
+            return self.fresh()
 
     # Arithmetic under the facts
 

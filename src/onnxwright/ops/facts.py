@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from onnxwright.dim import Dim, Expr, exact_div, is_anonymous, prove_ge, prove_ne, solve, substitute, symbols
@@ -79,6 +80,11 @@ class Facts:
     def proves_ne(self, a: Dim, b: Dim) -> bool:
         return prove_ne(a, b) or self.proves_ge(a, b + 1) or self.proves_ge(b, a + 1)
 
+    def is_positive_above_least(self, size: Dim, names: Iterable[Expr]) -> bool:
+        """Whether a size is positive wherever each of these symbols is above its lower bound."""
+        shift = self._shift | {name: name + self.least.get(name, 0) + 1 for name in names}
+        return prove_ge(substitute(size, shift), 1)
+
     def proves_zero_with(self, cause: Dim, effect: Dim) -> bool:
         """Whether the size `effect` is 0 wherever the size `cause` is."""
         if exact_div(effect, cause) is not None:
@@ -86,7 +92,7 @@ class Facts:
         names = symbols(cause)
         cases = [{name: self.least.get(name, 0)} for name in names]
         try:
-            return self.proves_ge(substitute(cause, {name: name + 1 for name in names}), 1) and all(
+            return self.is_positive_above_least(cause, names) and all(
                 self.proves_ge(substitute(cause, case), 1) or substitute(effect, case) == 0 for case in cases
             )
         except (ExpressionError, ShapeError):

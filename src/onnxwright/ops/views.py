@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from onnxwright import dim as dims
-from onnxwright.dim import Dim
+from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
 from onnxwright.ops.registry import shape_rule
+
+_MAX_COPIED = 32
+"""The longest expression for a size that a `Reshape` may copy. In a chain, each would double the one before."""
 
 
 def _view(call: Call, shape: Shape) -> Type:
@@ -59,7 +62,8 @@ def _target_size(call: Call, source: Shape | None, axis: int, entry: Dim | None,
         return source[axis]
     if call.facts.proves_zero_with(entry, source[axis]) or call.is_positive(entry):
         return entry
-    return dims.maximum(entry, source[axis] * (1 - entry))
+    copied = source[axis] * (1 - entry)
+    return None if isinstance(copied, Expr) and copied.length > _MAX_COPIED else dims.maximum(entry, copied)
 
 
 def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:

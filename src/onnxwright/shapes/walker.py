@@ -241,7 +241,7 @@ def _suspects(size: Expr, facts: Facts) -> Iterator[tuple[dict[Expr, int], tuple
     for name, low in least.items():
         if facts.proves_ge(0, substitute(size, {name: low})):
             yield {name: low}, (name, low + 1)
-    if len(least) > 1 and all(facts.proves_ge(substitute(size, {name: name + 1}), 1) for name in least):
+    if len(least) > 1 and all(facts.is_positive_above_least(size, [name]) for name in least):
         yield least, (size, 1)  # Like `past + new`, it is 0 only with every symbol at its least.
 
 
