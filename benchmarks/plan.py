@@ -4,7 +4,7 @@
     python benchmarks/plan.py superres.onnx --shape pixel_values=1,3,256,256 --no-reference
 
 NAME.onnx is fed NAME.feeds0.npz. Times are medians of CPU time over interleaved runs. The error is the largest
-difference from onnxruntime over the largest magnitude of that output. Measured memory is the peak that tracemalloc sees.
+difference from onnxruntime over the largest magnitude of that output. Memory is the peak that tracemalloc sees.
 """
 
 import os

@@ -89,16 +89,20 @@ def spell_out_overloads(proto: ModelProto, source_ir_version: int) -> None:
     """Give each fused function a name of its own: a runtime that predates overloads would take one body for all."""
     if not any(function.domain == DOMAIN and function.overload for function in proto.functions):
         return
+    called = set()
     for node in find_all(proto, NodeProto):
         if node.domain == DOMAIN and node.overload:
             node.op_type += f"_{node.overload}"
             node.ClearField("overload")
+        called.add(node.op_type)
+    distinct = {}  # A model that was exported before may have some of them already.
     for function in proto.functions:
         if function.domain == DOMAIN and function.overload:
             function.name += f"_{function.overload}"
             function.ClearField("overload")
-    # A model that was exported before may have some of them already.
-    distinct = {(function.domain, function.name, function.overload): function for function in proto.functions}
+            if function.name not in called:
+                continue
+        distinct[function.domain, function.name, function.overload] = function
     del proto.functions[:]
     proto.functions.extend(distinct.values())
     proto.ir_version = max(source_ir_version, _IR_WITH_FUNCTIONS)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
@@ -14,12 +16,16 @@ _BARE = ("Conv", f"{DOMAIN}::Conv1x1Pair")
 _ACTIVATED = [f"{DOMAIN}::{conv}{then}" for conv in ("Conv", "Conv1x1Pair") for then in ("LeakyRelu", "PRelu")]
 
 
-def _sole_producer(value: Value | None, reader: Node, ops: tuple[str, ...]) -> Node | None:
-    """The node that computes a value, if it is one of these and computes it for just one input of the reader."""
-    node = value.producer if value else None
-    if value is None or node is None or node.op not in ops or node.graph is not reader.graph:
+_MAX_INPUTS = 64
+"""A fused node with this many grows no further: each step copies its function."""
+
+
+def _sole_producer(value: Value, reader: Node, ops: Sequence[str], besides: Sequence[Node] = ()) -> Node | None:
+    """The node that computes a value, if it is one of `ops`, for just one input of the reader and for `besides`."""
+    node = value.producer
+    if node is None or node.op not in ops or node.graph is not reader.graph or value.uses[reader] == SEVERAL:
         return None
-    return node if len(value.uses) == 1 and value.uses[reader] != SEVERAL else None
+    return node if all(use is reader or use in besides for use in value.uses) else None
 
 
 @pattern("LeakyRelu(x, ...)", name="convleakyrelu")
@@ -84,9 +90,20 @@ def _merged(op: Draft, first: Node, second: Node) -> Value | None:
 
 @pattern("Concat(*pieces, axis=_)", name="concatwrite")
 def concat_write(op: Draft, root: Node, pieces: list[Value]) -> Value | None:
-    """Convolutions that only a `Concat` reads write into their slices of its result"""
+    """Convolutions that only a `Concat` reads write into their slices of its result
+
+    A dense block joins `x` with a convolution of `x`, again and again. There the earlier result is a slice too.
+    """
     writers = [node for piece in pieces if (node := _sole_producer(piece, root, (*_BARE, *_ACTIVATED)))]
-    return fuse(op, "ConcatWrite", *writers, root) if writers else None
+    if not writers:
+        return None
+    earlier = [
+        node
+        for piece in pieces
+        if (node := _sole_producer(piece, root, (f"{DOMAIN}::ConcatWrite",), besides=writers))
+        and len(node.inputs) < _MAX_INPUTS
+    ]
+    return fuse(op, "ConcatWrite", *earlier, *writers, root)  # type: ignore[no-any-return]
 
 
 STANDARD = (conv_leaky_relu, conv_prelu, mul_add, conv_pair, concat_write)

@@ -7,6 +7,7 @@ given. The tree follows from the parts alone, so the name of a fused node promis
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +19,8 @@ from onnxwright.ops.kernels.convolution import BUFFER_ELEMENTS, MIN_COLUMNS
 from onnxwright.ops.kernels.registry import along, axis_of
 from onnxwright.ops.kernels.windows import windows
 
-Arguments: TypeAlias = Sequence[Any]
+Arguments: TypeAlias = list[Any]
+"""Those of the call, followed by the inner values that are slices of the result."""
 Sizes: TypeAlias = tuple[int, ...]
 
 
@@ -42,14 +44,17 @@ def is_pointwise(conv: Node) -> bool:
 
 def bind_in_place(call: Node, result: Value, opset: int) -> Bound | None:
     """The kernel for a call whose parts compute `result`, or None where its parts cannot share a buffer."""
+    tree = _Tree(call, opset)
     try:
-        shape, fill = _Tree(call, opset).filler(result)
+        shape, fill = tree.filler(result)
     except _NoFiller:
         return None
+    room = [None] * (tree.size - len(call.inputs))
 
     def fused(*arguments: Array) -> tuple[Array]:
-        out = np.empty(shape(arguments), arguments[0].dtype)  # These operators have one type throughout.
-        fill(arguments, out)
+        given = [*arguments, *room]
+        out = np.empty(shape(given), arguments[0].dtype)  # These operators have one type throughout.
+        fill(given, out)
         return (out,)
 
     return fused
@@ -59,6 +64,13 @@ class _Tree:
     def __init__(self, call: Node, opset: int) -> None:
         self._places = {value: place for place, value in enumerate(call.inputs)}
         self._opset = opset
+        self.size = len(call.inputs)
+
+    def share(self, value: Value | None) -> int:
+        """A new place among the arguments, from which the fillers made after this one read an inner value."""
+        self._places.setdefault(value, self.size)
+        self.size += 1
+        return self.size - 1
 
     def filler(self, value: Value | None) -> _Filler:
         if value in self._places:
@@ -143,20 +155,30 @@ def _mul_add(tree: _Tree, node: Node) -> _Filler:
 
 
 def _concatenation(tree: _Tree, node: Node) -> _Filler:
-    pieces = [tree.filler(value) for value in node.inputs]
+    """An inner `Concat` is filled first, so that a convolution can read it where it lies."""
+    order = sorted(enumerate(node.inputs), key=lambda item: tree.inner(item[1], "Concat") is None)
+    pieces = [(index, tree.filler(value), tree.share(value)) for index, value in order]
+
+    def shapes(given: Arguments) -> list[Sizes]:
+        found = {}
+        for index, piece, place in pieces:
+            found[index] = piece.shape(given)
+            given[place] = np.broadcast_to(0, found[index])
+        return [found[index] for index in range(len(pieces))]
 
     def shape(given: Arguments) -> Sizes:
-        shapes = [piece.shape(given) for piece in pieces]
-        axis = axis_of(node.attrs["axis"], len(shapes[0]))
-        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
-            raise ValueError(f"the shapes {shapes} cannot be joined on axis {axis}")
-        return *shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]
+        first, *_ = each = shapes(given)
+        axis = axis_of(node.attrs["axis"], len(first))
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in each}) > 1:
+            raise ValueError(f"the shapes {each} cannot be joined on axis {axis}")
+        return *first[:axis], sum(shape[axis] for shape in each), *first[axis + 1 :]
 
     def fill(given: Arguments, out: Array) -> None:
-        axis, stop = axis_of(node.attrs["axis"], out.ndim), 0
-        for piece in pieces:
-            start, stop = stop, stop + piece.shape(given)[axis]
-            piece.fill(given, out[along(axis, slice(start, stop))])
+        axis = axis_of(node.attrs["axis"], out.ndim)
+        ends = [0, *accumulate(shape[axis] for shape in shapes(given))]
+        for index, piece, place in pieces:
+            given[place] = out[along(axis, slice(ends[index], ends[index + 1]))]
+            piece.fill(given, given[place])
 
     return _Filler(shape, fill)
 

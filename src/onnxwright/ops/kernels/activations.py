@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxwright.ir import Array
-from onnxwright.ops.kernels.registry import axis_of, kernel
-
-_CACHED_ELEMENTS = 1 << 15
+from onnxwright.ops.kernels.registry import axis_of, cached_blocks, kernel
 
 # erf(x) = tanh(x * p(x * x)): a minimax fit on [0, 4.5], past which float32 rounds erf to 1. Highest power first.
 _ERF_POLYNOMIAL = (
@@ -29,11 +27,10 @@ def erf(x: Array) -> Array:
     if x.dtype != np.float32:
         return np.fromiter(map(math.erf, x.flat), np.float64, x.size).astype(x.dtype).reshape(x.shape)
     result = np.empty(x.shape, x.dtype)
-    source, target = x.reshape(-1), result.reshape(-1)
-    for start in range(0, x.size, _CACHED_ELEMENTS):
-        part = source[start : start + _CACHED_ELEMENTS].clip(-4.5, 4.5)
+    for block in cached_blocks(x.shape):
+        part = x[block].clip(-4.5, 4.5)
         square = part * part
-        total = np.multiply(square, _ERF_POLYNOMIAL[0], out=target[start : start + _CACHED_ELEMENTS])
+        total = np.multiply(square, _ERF_POLYNOMIAL[0], out=result[block])
         for coefficient in _ERF_POLYNOMIAL[1:-1]:
             total += coefficient
             total *= square
@@ -62,15 +59,21 @@ def relu(x: Array) -> Any:
 
 @kernel("PRelu", wide=True)
 def prelu(x: Array, slope: Array, *, out: Array | None = None) -> Any:
-    """`out` may be `x` itself."""
+    """`out` may be `x` itself, or a slice of a larger array. No temporary is larger than the cache."""
     # A maximum is many times quicker than a selection. A slope of 0 is left out, since it makes NaN of infinity.
-    if x.dtype.kind == "f" and ((slope > 0) & (slope <= 1)).all():
-        return np.maximum(x, x * slope, out=out)
-    if not np.isfinite(slope).all():
-        return np.positive(np.where(x < 0, x * slope, x), out=out)
-    below = np.minimum(x, x.dtype.type(0))
-    below *= slope
-    return np.add(relu(x), below, out=out)
+    is_gentle = x.dtype.kind == "f" and ((slope > 0) & (slope <= 1)).all()
+    is_finite = is_gentle or np.isfinite(slope).all()
+    x, slope = np.broadcast_arrays(x, slope)
+    out = np.empty(x.shape, x.dtype) if out is None else out
+    for block in cached_blocks(x.shape):
+        part, target = x[block], out[block]
+        if is_gentle:
+            np.maximum(part, part * slope[block], out=target)
+        elif is_finite:
+            np.add(relu(part), np.minimum(part, x.dtype.type(0)) * slope[block], out=target)
+        else:
+            target[...] = np.where(part < 0, part * slope[block], part)
+    return out
 
 
 @kernel("LeakyRelu", wide=True)

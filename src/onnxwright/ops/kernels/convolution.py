@@ -26,6 +26,9 @@ MIN_COLUMNS = 512
 _MAX_BAND = 128
 """Past this, the zeros of a band matrix cost more than unfolding does."""
 
+_MAX_NARROW = 32
+"""Up to this many output channels, unfolding takes about as long as the product."""
+
 
 @kernel("Conv", wide=True)
 def conv(
@@ -52,10 +55,13 @@ def conv(
         raise ValueError(f"a result of shape {shape} does not fit a buffer of shape {out.shape}")
     if not out.size:
         return out
-    banded = w.shape[:2] == (group, 1) and len(axes) == 2 and axes[0].reach * axes[1].size <= _MAX_BAND
+    first = axes[0]
+    banded = w.shape[:2] == (group, 1) and len(axes) == 2 and first.reach * axes[1].size <= _MAX_BAND
+    narrow = group == first.stride == 1 < first.size and len(w) <= min(_MAX_NARROW, w[0, :, 0].size // 3)
+    general = _stacked if narrow else _unfolded
     for image, result in zip(x, out):
         # Zeros in a band matrix would spread an infinity or NaN beyond its windows.
-        (_banded if banded and np.isfinite(image).all() else _unfolded)(image, w, axes, result)
+        (_banded if banded and np.isfinite(image).all() else general)(image, w, axes, result)
     if bias is not None:
         out += bias.reshape(-1, *[1] * len(axes))
     return out
@@ -82,6 +88,23 @@ def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None
             np.matmul(weights[part], columns, out=sums[part])
         if not direct:
             target[...] = sums.reshape(target.shape)
+
+
+def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+    """For few output channels: the first axis is not unfolded. Each row of the window makes its own channels instead,
+    which are added to the result at that row's offset."""
+    first, line = axes[0], prod(result.shape[2:])
+    weights = np.moveaxis(w, 2, 0).reshape(first.size * len(w), -1)
+    rows = -(-max(2 * BUFFER_ELEMENTS // max(weights.shape), MIN_COLUMNS) // line)
+    result[...] = 0
+    for start in range(0, image.shape[1], rows):
+        height = min(rows, image.shape[1] - start)
+        view = _window_view(image, [Window(1, 1, 1, -start, 0, height), *axes[1:]])
+        products = matmul(weights, view.reshape(weights.shape[1], -1))
+        for tap, part in enumerate(products.reshape(first.size, len(w), height, *result.shape[2:])):
+            top = start + first.before - tap * first.dilation
+            target = result[:, max(top, 0) : max(top + height, 0)]
+            target += part[:, max(-top, 0) :][:, : target.shape[1]]
 
 
 def _reached(image: Array, axes: list[Window]) -> Array:

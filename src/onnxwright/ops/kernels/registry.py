@@ -8,9 +8,10 @@ may return a view of one. On input that the operator does not accept, it raises.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from importlib import import_module
+from itertools import product
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -25,6 +26,8 @@ Bound: TypeAlias = Callable[..., tuple[Any, ...]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 HALVES = frozenset({dtype_of(TensorProto.FLOAT16), dtype_of(TensorProto.BFLOAT16)})
+
+_CACHED_ELEMENTS = 1 << 15
 
 COMMON_FAMILIES = ("elementwise", "activations", "movement", "indexing", "reductions", "products")
 RARE_FAMILIES = {
@@ -70,6 +73,19 @@ def axis_of(axis: int, rank: int) -> int:
 def along(axis: int, part: Any) -> tuple[Any, ...]:
     """An index that takes `part` of one axis, counted from the front."""
     return (*[slice(None)] * axis, part)
+
+
+def cached_blocks(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    """Indexes that cut an array into views small enough for a chain of steps on one to stay in the cache."""
+    axis, size = len(shape), 1
+    while axis and size * shape[axis - 1] <= _CACHED_ELEMENTS:
+        axis -= 1
+        size *= shape[axis]
+    if not axis:
+        return iter([(...,)])
+    step = _CACHED_ELEMENTS // size
+    cuts = [slice(start, start + step) for start in range(0, shape[axis - 1], step)]
+    return product(*map(range, shape[: axis - 1]), cuts)
 
 
 def widened(value: Any) -> Any:
