@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim
+from onnxwright.dim.expr import from_terms
 from onnxwright.errors import LimitError
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.call import Call, Unknown, replaced
@@ -32,14 +33,17 @@ def concatenated(call: Call, parts: list[Type], axis: int) -> Type:
     if rank is None:
         raise Unknown
     axis = call.axis(axis, rank)
-    shapes = [call.fresh_shape(rank) if part.shape is None else part.shape for part in parts]
+    # All parts of unknown shape count as one, in the place of the first.
+    shapes = [part.shape for part in parts if part.shape is not None]
+    if len(shapes) < len(parts):
+        shapes.insert([part.shape for part in parts].index(None), call.fresh_shape(rank))
     for shape in shapes:
         call.require(len(shape) == rank, f"the ranks {rank} and {len(shape)} must be equal")
     distinct = list(dict.fromkeys(shapes))
     agree = len({replaced(shape, axis) for shape in distinct}) == 1
     frame = distinct[0] if agree else _frame(call, distinct, axis)
     try:
-        result = replaced(frame, axis, sum([shape[axis] for shape in shapes]))
+        result = replaced(frame, axis, from_terms([term for shape in shapes for term in dims.terms(shape[axis])]))
     except LimitError:
         result = replaced(frame, axis, call.fresh())
     has_contents = agree and is_small(result) and any(part.values is not None for part in parts)

@@ -144,4 +144,4 @@ class Inference:
         if len(node.inputs) <= _WIDE:
             return True
         self._improved_inputs[node] += 1
-        return self._improved_inputs[node] % (len(node.inputs) // _WIDE) == 0
+        return (len(node.inputs) - self._improved_inputs[node]) % (len(node.inputs) // _WIDE) == 0
