@@ -27,9 +27,9 @@ class Stored(Tensor):
         self.bytes_read += self.nbytes
         return self.contents.copy()
 
-    def rows(self, start, stop):
-        self.bytes_read += self.contents[start:stop].nbytes
-        return self.contents[start:stop].copy()
+    def rows(self, start, stop, under=()):
+        self.bytes_read += self.contents[under][start:stop].nbytes
+        return self.contents[under][start:stop].copy()
 
 
 def recipe(op, *inputs, **attrs):
@@ -122,6 +122,16 @@ def test_memory_is_a_fraction_of_the_weight(monkeypatch):
     assert size == weight.nbytes
     assert peak < weight.nbytes / 2
     assert weight.bytes_read <= 8 * weight.nbytes
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("perm", [(0, 1, 2), (0, 2, 1)])
+def test_long_rows_are_read_in_parts(tiny_blocks, batch, perm):
+    weight, largest = Stored(noise(batch, 60, 4)), []
+    weight.rows = lambda *place: largest.append((part := Stored.rows(weight, *place)).nbytes) or part
+    result = recipe("Transpose", weight, perm=perm)
+    assert b"".join(result.chunks()) == weight.contents.transpose(perm).tobytes()
+    assert max(largest) <= blocks.BLOCK_BYTES
 
 
 def test_flattening_a_transposed_weight_takes_few_passes():

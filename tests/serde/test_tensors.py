@@ -31,6 +31,7 @@ def test_every_type_is_read_from_disk_whole_or_by_rows(tmp_path, elem_type):
     for start, stop in ((0, 1), (3, 14), (299, 400), (9, 9), (-2, 301)):
         rows = tensor.rows(start, stop)
         assert (rows.shape, rows.tobytes()) == (array[start:stop].shape, array[start:stop].tobytes())
+    assert tensor.rows(5, 40, under=(7,)).tobytes() == array[7, 5:40].tobytes()
     assert tensor_to_proto(tensor, "w") == proto
 
 

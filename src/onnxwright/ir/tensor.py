@@ -85,9 +85,9 @@ class Tensor:
         """The whole contents, not to be written to. A weight is read or computed anew on each call."""
         raise NotImplementedError
 
-    def rows(self, start: int, stop: int) -> Array:
-        """`array()[start:stop]`, in memory that follows the size of that part where the subclass can."""
-        return self.array()[start:stop]
+    def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
+        """`array()[under][start:stop]`, in memory that follows the size of that part where the subclass can."""
+        return self.array()[(*under, ...)][start:stop]
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """The contents as `raw_data`, in pieces of bounded size where the subclass can. Not for strings."""

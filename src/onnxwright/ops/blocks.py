@@ -119,14 +119,23 @@ class Reader:
         everything = whole(tensor.shape)
         if box == everything or tensor.nbytes <= PIECE_BYTES:
             return everything, tensor.array()
-        count = BLOCK_BYTES // (prod(tensor.shape[1:]) * item_size(tensor))
-        if len(box[0]) <= max(count, 1) or box[1:] == everything[1:]:
-            return replaced(everything, 0, box[0]), tensor.rows(box[0].start, box[0].stop)
-        result = np.empty(extents(box), dtype_of(tensor.elem_type))
-        for rows in runs(box[0], count // 4):
-            part = replaced(box, 0, rows)
-            within(result, box, part)[...] = within(tensor.rows(rows.start, rows.stop), (rows, *everything[1:]), part)
-        return box, result
+        return _load_rows(tensor, box)
+
+
+def _load_rows(tensor: Tensor, box: Box) -> tuple[Box, Array]:
+    """Reads whole rows of the outermost axis that the box spans, or whose rows are short."""
+    sizes = [prod(tensor.shape[axis + 1 :]) * item_size(tensor) for axis in range(len(box))]
+    axis = next(axis for axis, size in enumerate(sizes) if len(box[axis]) > 1 or size <= PIECE_BYTES)
+    rows, held = box[axis], (*box[: axis + 1], *whole(tensor.shape[axis + 1 :]))
+    if held == box or len(rows) * sizes[axis] <= BLOCK_BYTES:
+        under = tuple([part.start for part in box[:axis]])
+        return held, tensor.rows(rows.start, rows.stop, under)[(*[None] * axis, ...)]
+    result = np.empty(extents(box), dtype_of(tensor.elem_type))
+    for run in runs(rows, PIECE_BYTES // sizes[axis]):
+        part = replaced(box, axis, run)
+        outer, array = _load_rows(tensor, part)
+        within(result, box, part)[...] = within(array, outer, part)
+    return box, result
 
 
 def _load_ahead(tensor: Tensor, box: Box) -> tuple[Box, Array]:

@@ -12,7 +12,7 @@ from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Array, Attributes, Tensor, byte_size, elem_type_of
 from onnxwright.ir.tensor import encode
 from onnxwright.ops import blocks
-from onnxwright.ops.blocks import Box, Computed, Reader, cut, leading_axis, replaced, whole, within
+from onnxwright.ops.blocks import Box, Computed, Reader, cut, leading_axis, whole, within
 from onnxwright.ops.blockwise import METHODS, Call, Method
 from onnxwright.ops.kernels import bind
 
@@ -92,8 +92,10 @@ class Recipe(Computed):
             self._kept = result
         return result
 
-    def rows(self, start: int, stop: int) -> Array:
-        return Reader().fill(self, replaced(whole(self.shape), 0, range(self.shape[0])[start:stop]))
+    def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
+        along, *inner = whole(self.shape[len(under) :])
+        box = (*[range(index, index + 1) for index in under], along[start:stop], *inner)
+        return Reader().fill(self, box)[(*[0] * len(under), ...)]
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         if self.nbytes <= MODEST_BYTES:

@@ -11,6 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -97,10 +98,11 @@ class FileTensor(Tensor):
     def array(self) -> Array:
         return decode(self.file.read(self.offset, self.nbytes), self.elem_type, self.shape)
 
-    def rows(self, start: int, stop: int) -> Array:
-        count, *row_shape = self.shape
+    def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
+        count, *row_shape = self.shape[len(under) :]
         start, stop, _ = slice(start, stop).indices(count)
-        stop = max(start, stop)
+        skipped = sum(index * prod(self.shape[axis + 1 : len(under) + 1]) for axis, index in enumerate(under))
+        start, stop = skipped + start, skipped + max(start, stop)
         # Packed rows start on a byte at least every eighth row.
         first = start if is_plain(self.elem_type) else start - start % 8
         begin, end = (byte_size(self.elem_type, (rows, *row_shape)) for rows in (first, stop))
