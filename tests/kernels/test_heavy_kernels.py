@@ -31,16 +31,23 @@ def random_window(rng):
 @pytest.mark.parametrize("buffer", [8, 1 << 17])
 def test_convolution(op, buffer, monkeypatch):
     monkeypatch.setattr(convolution, "BUFFER_ELEMENTS", buffer)
-    monkeypatch.setattr(convolution, "_MIN_COLUMNS", 1)
+    monkeypatch.setattr(convolution, "MIN_COLUMNS", 1)
     rng = random.Random(buffer)
     for _ in range(120):
         lengths, sizes, attrs = random_window(rng)
-        group, ins, outs = rng.choice([1, 3]), rng.choice([1, 1, 2]), rng.choice([1, 1, 2])
+        group, ins, outs = rng.choice([1, 3]), rng.choice([1, 1, 2, 7]), rng.choice([1, 1, 2])
         x = noise(rng.choice([1, 2]), group * ins, *lengths, dtype=rng.choice([np.float32] * 5 + [np.float16]))
         w = noise(*((group * outs, ins) if op == "Conv" else (group * ins, outs)), *sizes, dtype=x.dtype)
         if op == "Conv" and "pads" in attrs and rng.random() < 0.3:
             attrs["pads"] = tuple(rng.randrange(7) for _ in sizes * 2)
         check(op, x, w, rng.choice([None, noise(group * outs, dtype=x.dtype)]), group=group, **attrs)
+
+
+@pytest.mark.parametrize("op", ["PRelu", "Erf"])
+def test_activations_in_blocks(op):
+    x = noise(2, 3, 200, 190).transpose(0, 1, 3, 2)
+    for slope in ([0.5, 0.1, 1], [0, -2, 3], [np.inf, 1, 2]):
+        check(op, x, *[np.float32(slope).reshape(3, 1, 1)][: op == "PRelu"])
 
 
 def test_infinity_stays_in_its_windows():

@@ -93,7 +93,7 @@ class _Tree:
         return [self._places[value] for value in values if value]
 
     def kernel(self, node: Node) -> Bound:
-        kernel = bind(node.op, node.attrs, self._opset)
+        kernel = bind(node.op, node.attrs, self._opset, quiet=False)
         if kernel is None:
             raise _NoFiller
         return kernel

@@ -145,7 +145,7 @@ def _bind(context: Context, turn: Turn) -> tuple[Bound, bool]:
         return lambda: (SparseTensor(sparse).array(),), True
     if find_function(context.builder.model, node):
         return _call(context, turn)
-    kernel = bind(node.op, node.attrs, opset, len(node.outputs), fallback=True)
+    kernel = bind(node.op, node.attrs, opset, len(node.outputs), fallback=True, quiet=False)
     if kernel is None:
         raise UnsupportedError(f"{node} cannot run: the executor has no kernel for it in opset {opset}")
     return kernel, node.op not in _RANDOM

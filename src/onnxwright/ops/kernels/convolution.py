@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnxwright.ir import Array
 from onnxwright.ops.kernels.movement import padded
-from onnxwright.ops.kernels.products import centred, matmul
+from onnxwright.ops.kernels.products import centred, for_blas, matmul
 from onnxwright.ops.kernels.registry import kernel
 from onnxwright.ops.kernels.windows import Window, shared_padding, windows
 
@@ -58,7 +59,8 @@ def conv(
     first = axes[0]
     banded = w.shape[:2] == (group, 1) and len(axes) == 2 and first.reach * axes[1].size <= _MAX_BAND
     narrow = group == first.stride == 1 < first.size and len(w) <= min(_MAX_NARROW, w[0, :, 0].size // 3)
-    general = _stacked if narrow else _unfolded
+    pointwise = group == 1 and all(axis == (1, 1, 1, 0, 0, axis.count) for axis in axes)
+    general = _pointwise if pointwise and out[0, 0].flags.c_contiguous else _stacked if narrow else _unfolded
     for image, result in zip(x, out):
         # Zeros in a band matrix would spread an infinity or NaN beyond its windows.
         (_banded if banded and np.isfinite(image).all() else general)(image, w, axes, result)
@@ -67,13 +69,16 @@ def conv(
     return out
 
 
+def _pointwise(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+    columns = for_blas(image.reshape(len(image), result[0].size))
+    np.matmul(w.reshape(w.shape[:2]), columns, out=result.reshape(len(w), -1))
+
+
 def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     groups, depth = len(image) // w.shape[1], prod(w.shape[1:])
     weights = w.reshape(groups, -1, depth)
     first, line = axes[0], prod(result.shape[2:])
     rows = min(max(BUFFER_ELEMENTS // (depth * line), -(-MIN_COLUMNS // line)), first.count)
-    if depth == w.shape[1] and all(axis.stride == 1 and not axis.before + axis.after for axis in axes):
-        rows = first.count  # nothing is copied
     together = max(BUFFER_ELEMENTS // (depth * line * rows), 1)
     for start in range(0, first.count, rows):
         strip = first._replace(count=min(rows, first.count - start), before=first.before - start * first.stride)
@@ -109,13 +114,19 @@ def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
 
 def _reached(image: Array, axes: list[Window]) -> Array:
     """As much of the padded image as the windows cover. A negative `before` skips that much."""
+    index, widths = _coverage(image.shape[1:], *axes)
+    return padded(image[index], widths)
+
+
+@lru_cache(maxsize=1024)
+def _coverage(lengths: tuple[int, ...], *axes: Window) -> tuple[tuple[slice, ...], list[tuple[int, int]]]:
     index, widths = [slice(None)], [(0, 0)]
-    for axis, length in zip(axes, image.shape[1:]):
+    for axis, length in zip(axes, lengths):
         inside = range(length)[max(-axis.before, 0) : max(axis.reach - axis.before, 0)]
         before = min(max(axis.before, 0), axis.reach)
         index.append(slice(inside.start, inside.stop))
         widths.append((before, axis.reach - before - len(inside)))
-    return padded(image[tuple(index)], widths)
+    return tuple(index), widths
 
 
 def _window_view(image: Array, axes: list[Window]) -> Array:

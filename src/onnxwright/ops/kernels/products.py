@@ -11,7 +11,7 @@ from onnxwright.ir import Array
 from onnxwright.ops.kernels.registry import kernel
 
 
-def _for_blas(x: Array) -> Array:
+def for_blas(x: Array) -> Array:
     """NumPy leaves BLAS for a plain loop on matrices with no unit stride, or with a stride of 0 or less."""
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else x.copy()
@@ -22,7 +22,7 @@ def matmul(a: Array, b: Array) -> Any:
     if a.ndim > 2 and b.ndim == 2:  # one large product in place of one for each batch
         rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
         return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
-    return np.matmul(_for_blas(a), _for_blas(b))
+    return np.matmul(for_blas(a), for_blas(b))
 
 
 @kernel("Gemm", wide=True)

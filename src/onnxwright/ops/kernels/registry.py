@@ -93,10 +93,7 @@ def widened(value: Any) -> Any:
 
 
 def _call_wide(function: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
-    half = inputs[0].dtype
-    if half not in HALVES:
-        return function(*inputs, **options)
-    out = options.pop("out", None)
+    half, out = inputs[0].dtype, options.pop("out", None)
     results = function(*map(widened, inputs), **options)
     if out is not None:
         out[...] = results
@@ -112,10 +109,13 @@ def _find(op: str) -> tuple[Callable[..., Any], bool] | None:
     return KERNELS.get(op)
 
 
-def bind(op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallback: bool = False) -> Bound | None:
+def bind(
+    op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallback: bool = False, quiet: bool = True
+) -> Bound | None:
     """The function that a node computes, or None if there is no kernel for it or for one of its attributes.
 
     With `fallback`, onnx's reference operators stand in for missing kernels. `opset` is that of the node's domain.
+    Without `quiet`, NumPy's warnings are the caller's to silence, which takes as long as a small kernel does.
     """
     # A seeded node keeps its own place in a random stream, and the cache should keep no weight alive.
     shared = "seed" not in attrs and op != "Constant"
@@ -124,7 +124,12 @@ def bind(op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallb
         from onnxwright.ops.kernels.reference import bind_reference
 
         return bind_reference(op, attrs, opset, output_count)
-    return bound
+    return partial(_call_quietly, bound) if bound and quiet else bound
+
+
+def _call_quietly(bound: Bound, *inputs: Any, **options: Any) -> tuple[Any, ...]:
+    with np.errstate(all="ignore"):
+        return bound(*inputs, **options)
 
 
 @lru_cache(maxsize=2048)
@@ -151,12 +156,10 @@ def _bind(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | 
             if name in parameters
         },
     )
-    if wide:
-        function = partial(_call_wide, function)
 
     def bound(*inputs: Any, **options: Any) -> tuple[Any, ...]:
-        with np.errstate(all="ignore"):
-            results = function(*inputs, **options)
+        is_half = wide and inputs[0].dtype in HALVES
+        results = _call_wide(function, *inputs, **options) if is_half else function(*inputs, **options)
         if type(results) is np.ndarray:
             return (results,)
         results = results[:output_count] if type(results) is tuple else (results,)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -33,15 +33,17 @@ def shared_padding(total: int, auto_pad: str) -> tuple[int, int]:
     return before, total - before
 
 
+@lru_cache(maxsize=1024)
 def windows(
-    lengths: Sequence[int],
-    sizes: Sequence[int],
+    lengths: tuple[int, ...],
+    sizes: tuple[int, ...],
     auto_pad: str,
-    pads: Sequence[int] | None,
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
+    pads: tuple[int, ...] | None,
+    strides: tuple[int, ...] | None,
+    dilations: tuple[int, ...] | None,
     ceil_mode: int = 0,
 ) -> list[Window]:
+    """The list is shared between calls, and must not be changed."""
     found, rank = [], len(lengths)
     for axis, (length, size) in enumerate(zip(lengths, sizes, strict=True)):
         stride, dilation = strides[axis] if strides else 1, dilations[axis] if dilations else 1
