@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
@@ -31,7 +31,11 @@ def reshape(call: Call) -> Type:
     call.require(target.count(-1) <= 1, "the target has more than one -1")
     sizes = [_target_size(call, source, axis, entry, -1 in target) for axis, entry in enumerate(target)]
     known = [size for size in sizes if size is not None]
-    if -1 in target:
+    if -1 in target and call.attrs.get("allowzero"):
+        if source is not None and len(known) == len(sizes) - 1 and not all(map(call.is_positive, known)):
+            sizes[sizes.index(None)] = _remaining_beside_zeros(call, source, known)
+            return _view(call, cast(Shape, tuple(sizes)))
+    elif -1 in target:
         for size in known:
             call.require_at_least(size, 1)
     if source is not None and len(known) == len(sizes):
@@ -66,14 +70,29 @@ def _target_size(call: Call, source: Shape | None, axis: int, entry: Dim | None,
     return None if isinstance(copied, Expr) and copied.length > _MAX_COPIED else dims.maximum(entry, copied)
 
 
-def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
-    """The element count over positive sizes that divide it. Common factors go first, which keeps the result short."""
+def _cancel(source: Shape, divisors: list[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """Both without the sizes that they share, which keeps a quotient short."""
     factors, rest = list(source), []
     for divisor in divisors:
         if divisor in factors:
             factors.remove(divisor)
         else:
             rest.append(divisor)
+    return factors, rest
+
+
+def _remaining_beside_zeros(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
+    """The specification forbids a -1 beside a literal 0. Exports have it, and onnxruntime then reads each 0 as 1."""
+    factors, rest = _cancel(source, divisors)
+    has_zero = 1 - dims.product([size for size in divisors if not call.proves_ge(size, 1)])
+    return _remaining(
+        call, tuple([call.maximum(size, has_zero) for size in factors]), [call.maximum(size, 1) for size in rest]
+    )
+
+
+def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
+    """The element count over positive sizes that divide it."""
+    factors, rest = _cancel(source, divisors)
     count, divisor = dims.product(factors), dims.product(rest)
     quotient = dims.exact_div(count, divisor)
     if quotient is None and isinstance(count, int) and isinstance(divisor, int):
