@@ -1,0 +1,222 @@
+"""Constant scales and shifts, folded into the weights before or after them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import dtype_of
+from onnxwright.patterns.algebra.guards import ends_fused_form, made_by, only_reader, require_smooth_readers
+from onnxwright.patterns.algebra.maps import STEPS, Affine, applied, epsilon, folded, read_step, rounded
+from onnxwright.patterns.algebra.routes import ROUTERS, Route, across_groups
+from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.matcher import CONSTANT, Outline
+from onnxwright.rewrite.views import VIEWS
+
+_MAX_VISITS = 48
+_MAX_READERS = 3
+"""A rotary embedding reads its input three times."""
+
+
+class _Absorption:
+    """A search upstream for the constants that can take over a map, and the nodes that change on the way."""
+
+    def __init__(self, op: Draft) -> None:
+        self._op = op
+        self._visits = 0
+        self._steps: dict[Node, tuple[Value, Affine, Route]] = {}
+        """Each after those that it reads."""
+
+    def reaches_constants(self, value: Value | None, affine: Affine) -> bool:
+        if value is None or not (affine.scales or affine.shifts):
+            return True
+        if value.const is not None:
+            return value.const.is_small or len(value.uses) == 1
+        node, self._visits = value.producer, self._visits + 1
+        if node is None or node.op not in ROUTERS or node.graph is not self._op.graph or value.type.shape is None:
+            return False
+        if node in self._steps:
+            return self._steps[node][0] is value and self._steps[node][1].equals(affine)
+        if self._visits > _MAX_VISITS or len(value.uses) > _MAX_READERS:
+            return False
+        if (node.op != "Split" and value is not node.outputs[0]) or (
+            (affine.axis and value.shape[affine.axis :][:1] != (affine.scale.size,)) or -affine.axis > value.rank
+        ):
+            return False
+        before = dict(self._steps)
+        for route in ROUTERS[node.op](self._op, node, value, affine):
+            if all(self.reaches_constants(node.input(index), map_) for index, map_ in route.items()):
+                self._steps[node] = value, affine, route
+                return True
+            self._steps = dict(before)
+        return False
+
+    def is_private(self, root: Node) -> bool:
+        """Whether all that read a changed value expect the change."""
+        for value, _, _ in self._steps.values():
+            for reader in value.uses:
+                route = self._steps[reader][2] if reader in self._steps else {}
+                expected = [index in route for index, read in enumerate(reader.inputs) if read is value]
+                if reader is not root and not all(expected):
+                    return False
+        return True
+
+    def rebuild(self) -> tuple[dict[Value, Value], dict[Value, Value]]:
+        """The new form of each changed value, and of the other outputs of those nodes."""
+        op, changed, same = self._op, {}, {}
+        for node, (value, _, route) in self._steps.items():
+            inputs = [*node.inputs, *[None] * (max(route) + 1 - len(node.inputs))]
+            for index, affine in route.items():
+                old = inputs[index]
+                if old is None:
+                    inputs[index] = _new_bias(op, node, affine)
+                else:
+                    inputs[index] = applied(op, old, affine) if old.const else changed.get(old, old)
+            results = op.Gemm(*inputs) if node.op == "MatMul" and len(inputs) == 3 else op.rebuild(node, *inputs)
+            for old, new in zip(node.outputs, results if isinstance(results, tuple) else [results]):
+                if old is not None:
+                    (changed if old is value else same)[old] = new
+        return changed, same
+
+
+def _new_bias(op: Draft, node: Node, affine: Affine) -> Value | None:
+    if not affine.shifts:
+        return None
+    channels = node.output.shape[1 if node.op.startswith("Conv") else -1]
+    if not isinstance(channels, int):
+        raise Declined("the number of channels is not known")
+    return rounded(op, np.broadcast_to(affine.shift, channels), node.output.elem_type)
+
+
+def _may_be_absorbed(outline: Outline) -> bool:
+    op, *origins = outline
+    if op not in STEPS or (op == "Add" and "MatMul" in origins):
+        return False
+    sources = origins[:1] if op == "BatchNormalization" else [origin for origin in origins if origin != CONSTANT]
+    return len(sources) == 1 and sources[0] in ROUTERS
+
+
+@pattern(_may_be_absorbed, opset=7, rounds=True)
+def fold_affine_into_producer(op: Draft, root: Node) -> dict[Value, Value] | None:
+    """f(x, w, b) * s + t = f(x, w * s, b * s + t), also through views, transposes and other operators that let it pass
+
+    The step is a `Mul`, `Div`, `Add`, `Sub`, `Neg` or `BatchNormalization` whose constants vary along one axis at most.
+    """
+    source = next(value for value in root.inputs if value and not value.const)
+    require(len(source.uses) == 1, "an inner value has another consumer")
+    step = read_step(op, root)
+    if step is None or not (step[1].scales or step[1].shifts):
+        return None
+    absorption = _Absorption(op)
+    require(absorption.reaches_constants(*step), "no constant can take it over")
+    require(absorption.is_private(root), "an inner value has another consumer")
+    require_smooth_readers(op, root.output)
+    changed, same = absorption.rebuild()
+    return {root.output: changed[source], **same}
+
+
+_BEFORE = f"({' | '.join(sorted({*STEPS, *VIEWS, 'Transpose'}))})(_, ...)"
+
+
+@pattern(f"(Conv | ConvTranspose | Gemm | MatMul)(read := {_BEFORE}, w, ...)", opset=7, rounds=True, stage=Stage.LATE)
+def fold_affine_into_consumer(op: Draft, root: Node, read: Value, w: Const) -> Value | None:
+    """f(x * s + t, w, b) = f(x, w * s, b + f(t, w)), also through views and transposes
+
+    Zero padding comes after the shift, which then has to stay: `f(x * s + t, w) = f(x + t / s, w * s)`.
+    """
+    moves: list[Node] = []
+    while (move := made_by(read, "Transpose", *VIEWS)) and _is_private(move, root) and move.inputs[0]:
+        moves.insert(0, move)
+        read = move.inputs[0]
+    x, affine, count = _steps_to(op, read, root)
+    if not count or w.rank < 2 or (root.op == "Gemm" and op.get(root, "transA")):
+        return None
+    require_smooth_readers(op, root.output)
+    if affine.shifts and not _takes_shift(op, root, affine, count):
+        require(count > 1 and affine.scale.all() and x.elem_type != TensorProto.FLOAT16, "the shift has to stay")
+        x, affine = op.Add(x, rounded(op, affine.shift / affine.scale, x.elem_type)), affine.linear
+    for move in moves:
+        moved = (
+            affine.transposed(op.get(move, "perm"))
+            if move.op == "Transpose"
+            else affine.viewed(x.shape, move.output.shape)
+        )
+        if moved is None:
+            raise Declined("a view splits the channels")
+        x, affine = op.rebuild(move, x, *move.inputs[1:]), moved
+    return _with_input_map(op, root, x, w, affine)
+
+
+def _is_private(node: Node, root: Node) -> bool:
+    return node.graph is root.graph and len(node.output.uses) == 1
+
+
+def _steps_to(op: Draft, value: Value, root: Node) -> tuple[Value, Affine, int]:
+    """The start of the steps that end in this value, their one map, and their number."""
+    total, count = Affine.of(), 0
+    while count < 2 and (node := made_by(value, *STEPS)) and _is_private(node, root) and not ends_fused_form(node):
+        step = read_step(op, node)
+        if step is None or (total.axis and step[1].axis not in (0, total.axis)):
+            break
+        value, total, count = step[0], total.after(step[1]), count + 1
+    return value, total, count
+
+
+def _takes_shift(op: Draft, root: Node, affine: Affine, count: int) -> bool:
+    # A large shift cancels a large mean, and afterwards that would cost the product its precision.
+    if abs(affine.shift).max() > epsilon(root.output.elem_type) ** (-1 / 3):
+        return False
+    if root.op == "MatMul":
+        reader = only_reader(root.output)
+        return count > 1 or (reader is not None and reader.op == "Add" and read_step(op, reader) is not None)
+    if root.op == "ConvTranspose" or ((bias := root.input(2)) and bias.const is None):
+        return False
+    if root.op == "Gemm":
+        return bool(op.get(root, "beta"))
+    return op.get(root, "auto_pad") in ("NOTSET", "VALID") and not any(root.attrs.get("pads", ()))
+
+
+def _with_input_map(op: Draft, root: Node, x: Value, w: Value, affine: Affine) -> Value:
+    """The linear operator on `x`, with the map in its weights."""
+    assert w.const is not None
+    require(affine.axis in (0, 1 - x.rank if root.op.startswith("Conv") else -1), "it varies along another axis")
+    summed: Sequence[int]
+    if root.op == "Conv":
+        summed = range(1, w.rank)
+        if affine.axis:
+            affine = Affine(*(across_groups(part, w.const.shape, op.get(root, "group")) for part in affine))
+    else:
+        summed = [0 if root.op == "ConvTranspose" else w.rank - 1 if root.attrs.get("transB") else w.rank - 2]
+        affine = affine.along(summed[0] - w.rank)
+    weights, bias = applied(op, w, affine.linear), root.input(2)
+    if not affine.shifts:
+        return op.rebuild(root, x, weights, bias)  # type: ignore[no-any-return]
+    require(root.op == "Conv" or w.rank == 2, "the weights are a batch of matrices")
+    gain = op.get(root, "alpha") / op.get(root, "beta") if root.op == "Gemm" else 1
+    wide = op.Cast(w, to=TensorProto.FLOAT) if w.elem_type == TensorProto.FLOAT16 else w
+    response = op.ReduceSum(applied(op, folded(wide), Affine.of(affine.shift * gain)), axes=list(summed), keepdims=0)
+    if wide is not w:
+        response = rounded(op, folded(response).const.array(), w.elem_type)  # type: ignore[union-attr]
+    if root.op == "MatMul":
+        return op.Add(op.rebuild(root, x, weights), folded(response))  # type: ignore[no-any-return]
+    return op.rebuild(root, x, weights, folded(op.Add(bias, response) if bias else response))  # type: ignore[no-any-return]
+
+
+@pattern("(left := (Mul | Div)(_, _)) @ (right := (Mul | Div)(_, _))", opset=7, rounds=True)
+def merge_product_scales(op: Draft, root: Node, left: Node, right: Node) -> Value | None:
+    """(a * s) @ (b * t) = (a * st) @ b"""
+    first, second = read_step(op, left), read_step(op, right)
+    if first is None or second is None or first[1].axis or second[1].axis:
+        return None
+    require(root.output.elem_type != TensorProto.FLOAT16, "a factor could leave the range of float16")
+    scale = rounded(op, first[1].scale * second[1].scale, root.output.elem_type)
+    return op.rebuild(root, op.Mul(first[0], scale), second[0])  # type: ignore[no-any-return]
+
+
+@pattern("BatchNormalization(x, ...)", opset=7, rounds=True)
+def remove_neutral_batch_norm(op: Draft, root: Node, x: Value) -> Value | None:
+    """BatchNormalization(x) = x, where it scales by 1 and shifts by 0"""
+    step = read_step(op, root)
+    return x if step and not step[1].shifts and (step[1].scale.astype(dtype_of(x.elem_type)) == 1).all() else None

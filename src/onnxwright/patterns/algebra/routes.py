@@ -1,0 +1,194 @@
+"""How each operator can hand an affine map on its result to its inputs.
+
+`Conv(x, w, b) * s + t` is `Conv(x, w * s, b * s + t)`, and `Transpose(x) * s` is `Transpose(x * s)`. A map that
+reaches only constants this way costs nothing at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Array, Node, Value
+from onnxwright.patterns.algebra.guards import ends_fused_form, made_by
+from onnxwright.patterns.algebra.maps import Affine, channel_values, epsilon, is_inference
+from onnxwright.rewrite import Draft
+from onnxwright.rewrite.views import VIEWS
+
+Route: TypeAlias = dict[int, Affine]
+"""A map for each input that changes. An omitted input counts as zeros."""
+Router: TypeAlias = Callable[[Draft, Node, Value, Affine], Iterator[Route]]
+"""The ways to apply a map to one output of a node, best first."""
+
+ROUTERS: dict[str, Router] = {}
+
+
+def _routes(*ops: str) -> Callable[[Router], Router]:
+    def register(router: Router) -> Router:
+        ROUTERS.update(dict.fromkeys(ops, router))
+        return router
+
+    return register
+
+
+def _operand(node: Node, index: int) -> Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def _factors(node: Node) -> list[int]:
+    """Which side of a product may take a scale, constants first. In float16 another could leave the type's range."""
+    constants = [index for index in (1, 0) if _operand(node, index).const]
+    others = [index for index in (0, 1) if index not in constants]
+    return constants if node.output.elem_type == TensorProto.FLOAT16 else constants + others
+
+
+@_routes("Conv", "ConvTranspose")
+def _convolution(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.axis not in (0, 1 - y.rank):
+        return
+    weights = _operand(node, 1)
+    scale = affine.linear.along(-y.rank)
+    if node.op == "ConvTranspose" and affine.axis:
+        if weights.const is None:
+            return
+        scale = Affine.of(across_groups(affine.scale, weights.const.shape, op.get(node, "group")))
+    yield {1: scale, 2: affine.along(-1)}
+
+
+def across_groups(values: Array, shape: tuple[int, ...], groups: int) -> Array:
+    """Spread a value for each channel over convolution weights whose axis 1 holds the channels of one group."""
+    rows = values.reshape(groups, shape[1], *[1] * (len(shape) - 2))
+    return rows if groups == 1 else np.repeat(rows, shape[0] // groups, axis=0)
+
+
+@_routes("Gemm")
+def _gemm(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.axis in (0, -1) and (beta := op.get(node, "beta")):
+        scale = affine.linear.along(-2 if op.get(node, "transB") else -1)
+        yield {1: scale, 2: Affine(affine.scale, affine.shift / beta)}
+
+
+@_routes("MatMul")
+def _matmul(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    ranks = [_operand(node, index).rank for index in (0, 1)]
+    if affine.shifts:
+        if ranks == [2, 2] and affine.axis in (0, -1):
+            yield {1: affine.linear, 2: affine}  # It becomes a Gemm.
+    elif not affine.axis or min(ranks) >= 2:
+        contracted = (-1, -2)
+        yield from ({index: affine} for index in _factors(node) if affine.axis != contracted[index])
+
+
+@_routes("Mul", "Div")
+def _product(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.shifts or (_has_scalar_factor(node) and ends_fused_form(node)):
+        return
+    for index in _factors(node):
+        if node.op == "Mul" or index == 0:
+            yield {index: affine}
+        elif affine.scale.all():
+            yield {1: Affine.of(1 / affine.scale)}
+
+
+def _has_scalar_factor(node: Node) -> bool:
+    return any(value and value.const and set(value.const.shape) <= {1} for value in node.inputs)
+
+
+@_routes("Add", "Sub")
+def _sum(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if not affine.shifts:
+        yield {0: affine, 1: affine}
+        return
+    for index in (1, 0):
+        term = channel_values(node.inputs[index])
+        if term is not None and (made_by(node.inputs[1 - index], "MatMul") or _keeps_shift(term, affine, y)):
+            shift = -affine.shift if node.op == "Sub" and index else affine.shift
+            yield {index: Affine(affine.scale, shift), 1 - index: affine.linear}
+
+
+def _keeps_shift(term: Array, affine: Affine, y: Value) -> bool:
+    """In `(1 - p) + 1e-9` the small term is what keeps a logarithm finite, and in `(x + 2**23) - 1` the large one rounds."""
+    step, shift = abs(term * affine.scale) * epsilon(y.elem_type), abs(affine.shift)
+    return bool(np.all((shift == 0) | (shift >= 64 * step)) and abs(term).max() * epsilon(y.elem_type) <= 1 / 8)
+
+
+@_routes("Neg")
+def _negation(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    yield {0: Affine(affine.scale, -affine.shift)}
+
+
+@_routes("Relu", "LeakyRelu", "PRelu", "MaxPool", "GlobalMaxPool")
+def _positively_homogeneous(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if not affine.shifts and (affine.scale > 0).all() and ("Pool" not in node.op or affine.axis in (0, 1 - y.rank)):
+        yield {0: affine}
+
+
+@_routes("AveragePool", "GlobalAveragePool")
+def _average(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if not affine.shifts and affine.axis in (0, 1 - y.rank):
+        yield {0: affine}
+
+
+@_routes("BatchNormalization", "InstanceNormalization", "GroupNormalization")
+def _channel_normalization(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    by_channel = y.rank > 1 and _operand(node, 1).shape == y.shape[1:2]
+    if by_channel and affine.axis in (0, 1 - y.rank) and is_inference(node):
+        yield {1: affine.linear.along(-1), 2: affine.along(-1)}
+
+
+@_routes("LayerNormalization", "RMSNormalization")
+def _layer_normalization(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.axis not in (0, -1) or _operand(node, 1).shape != y.shape[-1:]:
+        return
+    if node.op == "LayerNormalization":
+        yield {1: affine.linear, 2: affine}
+    elif not affine.shifts:
+        yield {1: affine}
+
+
+@_routes(*VIEWS)
+def _view(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if moved := affine.viewed(y.shape, _operand(node, 0).shape):
+        yield {0: moved}
+
+
+@_routes("Transpose")
+def _transpose(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    yield {0: affine.transposed(np.argsort(op.get(node, "perm")).tolist())}
+
+
+@_routes("Slice")
+def _slice(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.axis:
+        axes = op.get(node, "axes")
+        if axes is None or affine.axis + y.rank in axes:
+            return
+    yield {0: affine}
+
+
+@_routes("Gather")
+def _gather(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if -affine.axis < _operand(node, 0).rank - op.get(node, "axis"):
+        yield {0: affine}
+
+
+@_routes("Concat")
+def _concat(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    if affine.axis + y.rank != op.get(node, "axis"):
+        yield dict.fromkeys(range(len(node.inputs)), affine)
+
+
+@_routes("Split")
+def _split(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
+    """The other pieces get a scale of 1."""
+    axis = op.get(node, "axis") - y.rank
+    sizes = [piece.shape[axis] if piece else None for piece in node.outputs]
+    if affine.axis in (0, axis) and all(isinstance(size, int) and size for size in sizes):
+        maps = [affine if piece is y else Affine.of() for piece in node.outputs]
+        parts = ([np.resize(map_[part], size) for map_, size in zip(maps, sizes)] for part in (0, 1))  # type: ignore[arg-type]
+        yield {0: Affine(*map(np.concatenate, parts)).along(axis)}

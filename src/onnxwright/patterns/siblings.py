@@ -1,0 +1,101 @@
+"""Products of one input with several weights, such as the queries, keys and values of attention, as one product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxwright.ir import dtype_of
+from onnxwright.patterns.algebra.guards import made_by, only_reader
+from onnxwright.patterns.algebra.maps import folded
+from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
+
+_MAX_SIBLINGS = 8
+
+
+def _is_sibling(node: Node, root: Node) -> bool:
+    weights = node.input(1)
+    if node.op != root.op or node.graph is not root.graph or weights is None or weights.const is None:
+        return False
+    same_input = node.inputs[0] is root.inputs[0] and node.input(2) is root.input(2)
+    return same_input and len(weights.const.shape) == 2 and (weights.const.is_small or len(weights.uses) == 1)
+
+
+def _joined(op: Draft, operands: Sequence[Value | None], widths: Sequence[int]) -> Value | None:
+    """One operand for all the columns, from one for each product's. An omitted one counts as zeros."""
+    given = [value for value in operands if value]
+    if all(value.const for value in given):
+        if any(value and value.shape not in ((), (1,), (width,)) for value, width in zip(operands, widths)):
+            return None
+        zero = op.constant(np.zeros((), dtype_of(given[0].elem_type)))
+        return folded(op.Concat(*[op.Expand(value or zero, [width]) for value, width in zip(operands, widths)], axis=0))
+    # A quantized product is scaled by the input's one scale times each weight's own.
+    products = [node for value in operands if (node := made_by(value, "Mul")) and len(node.output.uses) == 1]
+    if len(products) < len(operands) or len({node.inputs[0] for node in products}) != 1:
+        return None
+    common, own = products[0].inputs[0], [node.inputs[1] for node in products]
+    is_scaled = common is not None and common.shape == () and all(value and value.const for value in own)
+    return op.Mul(common, joined) if is_scaled and (joined := _joined(op, own, widths)) else None
+
+
+def _other_operand(node: Node, value: Value) -> Value | None:
+    return node.inputs[node.inputs[0] is value]
+
+
+def _merge_readers(op: Draft, whole: Value, ends: list[Value], widths: list[int]) -> tuple[Value, list[Value]] | None:
+    """If the same element-wise operator follows each piece: that on the whole, and the pieces that it stands for."""
+    readers = list(map(only_reader, ends))
+    biases = [node if node and node.op == "Add" and (c := _other_operand(node, end)) and c.const else None
+              for node, end in zip(readers, ends)]  # fmt: skip
+    if sum(map(bool, biases)) > 1:
+        readers = biases
+    elif not all(
+        node and readers[0] and (node.op, node.attrs) == (readers[0].op, readers[0].attrs) for node in readers
+    ):
+        return None
+    first = next(filter(None, readers))
+    results = [node.output if node else end for node, end in zip(readers, ends)]
+    if first.op not in ("Add", "Cast", "Mul") or any(new.shape != old.shape for new, old in zip(results, ends)):
+        return None
+    if first.op == "Cast":
+        return op.rebuild(first, whole), results
+    operand = _joined(op, [node and _other_operand(node, end) for node, end in zip(readers, ends)], widths)
+    return operand and (op.rebuild(first, whole, operand), results)
+
+
+def _merge_heads(op: Draft, whole: Value, ends: list[Value]) -> tuple[Value, list[Value]] | None:
+    """If each piece is cut into heads of one size: the whole cut so, and those pieces."""
+    heads = [node.output for node in map(only_reader, ends) if node and node.op == "Reshape"]
+    if len(heads) < len(ends) or any(value.shape[:-2] != whole.shape[:-1] for value in heads):
+        return None
+    sizes = {value.shape[-1] for value in heads if value.rank == whole.rank + 1}
+    size, width = sizes.pop() if len(sizes) == 1 else None, whole.shape[-1]
+    if not isinstance(size, int) or not isinstance(width, int) or any(value.rank != whole.rank + 1 for value in heads):
+        return None
+    return op.view(whole, (*whole.shape[:-1], width // size, size)), heads
+
+
+@pattern("(MatMul | MatMulInteger)(x, w, ...)", opset=7, rounds=True, stage=Stage.LATE)
+def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Value, Value] | None:
+    """x @ v + a, x @ w + b = Split(x @ Concat(v, w) + Concat(a, b)), where that takes fewer nodes"""
+    if len(x.uses) < 2 or not _is_sibling(root, root):
+        return None
+    siblings = sorted((node for node in x.uses if _is_sibling(node, root)), key=Node.order)
+    if not 2 < len(siblings) <= _MAX_SIBLINGS:
+        return None
+    ends = [node.output for node in siblings]
+    widths = [size for end in ends if isinstance(size := end.shape[-1], int) and size]
+    require(
+        len(widths) == len(ends) and len({node.inputs[1].elem_type for node in siblings}) == 1, "the weights differ"
+    )  # type: ignore[union-attr]
+    inputs = [x, folded(op.Concat(*[node.inputs[1] for node in siblings], axis=1)), root.input(2)]
+    if any(zero_points := [node.input(3) for node in siblings]):
+        inputs.append(_joined(op, zero_points, widths))
+        require(inputs[-1], "the zero points are not constant")
+    whole = op.rebuild(siblings[0], *inputs)
+    while merged := _merge_readers(op, whole, ends, widths):
+        whole, ends = merged
+    axis = whole.rank - 1
+    whole, ends = _merge_heads(op, whole, ends) or (whole, ends)
+    return dict(zip(ends, op.Split(whole, split=[end.shape[axis] for end in ends], axis=axis, outputs=len(ends))))
