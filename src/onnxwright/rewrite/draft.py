@@ -22,11 +22,22 @@ from onnxwright.shapes import constant_type
 
 State = TypeVar("State")
 
+_PACKING = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
+"""How many weights follow the first input."""
+
 
 def require(condition: object, reason: str) -> None:
     """Decline unless the condition holds. The reason, which the report counts, says what is the case instead."""
     if not condition:
         raise Declined(reason)
+
+
+def _is_packed(value: Value) -> bool:
+    """Whether it is a float weight of a product, which onnxruntime rearranges ahead of time if it is constant."""
+    is_weight = any(
+        reader.op in _PACKING and value in reader.inputs[1 : _PACKING[reader.op] + 1] for reader in value.uses
+    )
+    return is_weight and dtype_of(value.elem_type).kind == "f"
 
 
 class Draft(NodeMaker):
@@ -124,12 +135,14 @@ class Draft(NodeMaker):
         return self.builder.commit(Patch(name, self.graph, redirects))
 
     def check(self, redirects: Mapping[Value, Value], grows: bool = False) -> None:
-        """Decline if a value must be kept, or if the file would grow and may not."""
+        """Decline what the user's options forbid, and what would grow the file unless it `grows`."""
         keeper = self.model.keeper
         if keeper.inputs:
             holders = {scope.owner for value in keeper.inputs if value for scope in value.graph.scopes() if scope.owner}
             if any(keeper in old.uses or old.producer in holders for old in redirects):
                 raise Declined("a value must be kept")
+        if self.exact and any(new.const and not old.const and _is_packed(old) for old, new in redirects.items()):
+            raise Declined("a runtime would sum a product with a constant in another order")
         if self._made_weights and not grows:
             check_growth(redirects)
 
