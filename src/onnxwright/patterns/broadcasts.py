@@ -1,0 +1,177 @@
+"""`Expand`, `Tile` and `ConstantOfShape`, which write out what broadcasting gives for free."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Shape
+from onnxwright.ops.contents import INTEGER_RANGES
+from onnxwright.ops.elementwise import BINARY, COMPARISONS, UNARY, VARIADIC
+from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.matcher import Outline
+from onnxwright.rewrite.views import VIEWS, constant_view
+
+BROADCASTING = frozenset({*BINARY, *VARIADIC, *COMPARISONS, "Where"}) - {"PRelu"}
+POINTWISE = BROADCASTING | {*UNARY, "Cast", "IsInf", "IsNaN"}
+
+_FILLS = ("Expand", "ConstantOfShape")
+_EXPANDABLE = frozenset({*INTEGER_RANGES, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
+_ONE_RESULT = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast", "IsInf", "IsNaN", *COMPARISONS})
+_MAX_DEPTH = 4
+
+
+def require_same_bits(op: Draft, node: Node) -> None:
+    """Runtimes pick a loop by the operands' shapes, and the loops of `Pow` or `Max` differ in the last bit or on -0."""
+    if op.exact and node.op not in _ONE_RESULT:
+        require(all(value.elem_type in INTEGER_RANGES for value in node.inputs if value), "the bits may differ")
+
+
+def _covers(shapes: Iterable[Shape], full: Shape) -> bool:
+    """Whether shapes, each of which broadcasts to `full`, make all of it together."""
+    shapes = list(shapes)
+    return max(map(len, shapes)) == len(full) and all(
+        size == 1 or any(shape[-back:][:1] == (size,) for shape in shapes if len(shape) >= back)
+        for back, size in enumerate(reversed(full), 1)
+    )
+
+
+def _seed(op: Draft, node: Node) -> Value:
+    """What an `Expand` or a `ConstantOfShape` repeats."""
+    if node.op == "Expand":
+        return node.inputs[0]  # type: ignore[return-value]
+    fill = node.attrs.get("value")
+    return op.constant(np.float32(0) if fill is None else fill.array().reshape(()))
+
+
+def _uniform(op: Draft, value: Value, depth: int = _MAX_DEPTH) -> Value | None:
+    """The scalar constant that each element of a value is, if there is one."""
+    if (const := value.const) is not None:
+        if not const.is_small or 0 in const.shape or const.elem_type not in _EXPANDABLE:
+            return None
+        flat = const.array().ravel()
+        return op.constant(flat[0]) if flat.tobytes() == flat[:1].tobytes() * flat.size else None
+    node = value.producer
+    if node is None or not depth:
+        return None
+    if node.op == "ConstantOfShape":
+        return _seed(op, node)
+    moves = node.op in VIEWS or node.op in ("Expand", "Slice", "Gather", "GatherElements", "Tile")
+    return _uniform(op, node.inputs[0], depth - 1) if moves and node.inputs[0] else None
+
+
+def _compact(op: Draft, value: Value) -> Value:
+    """A value that broadcasts to this one, and takes less to make. Or else this one."""
+    node = value.producer
+    if node is None or value.const:
+        return value
+    if node.op in _FILLS:
+        return _seed(op, node)
+    if (
+        node.op == "Gather"
+        and (table := node.inputs[0])
+        and table.const
+        and node.inputs[1]
+        and not op.get(node, "axis")
+    ):
+        index = _uniform(op, node.inputs[1])
+        if index is not None and (row := op.Gather(table, index)).const:
+            return row  # type: ignore[no-any-return]
+    return _uniform(op, value) or value
+
+
+@pattern("(Expand | Tile)(x, _)")
+def remove_expand(op: Draft, root: Node, x: Value) -> Value | None:
+    """Expand(x) = x, or a view of it, where no axis grows; likewise Tile"""
+    shape = root.output.shape
+    return constant_view(op, x, shape) if (1,) * (len(shape) - x.rank) + x.shape == shape else None
+
+
+@pattern("Tile(x, repeats)", opset=8)
+def tile_to_expand(op: Draft, x: Value, repeats: Value) -> Value:
+    """Tile(x) = Expand(x), where only axes of size 1 are repeated"""
+    times = repeats.type.values or (None,) * x.rank
+    require(all(1 in pair for pair in zip(x.shape, times)), "a longer axis is repeated")
+    return op.Expand(x, repeats)  # type: ignore[no-any-return]
+
+
+def _constant_target(source: Shape, shape: Shape) -> list[int] | None:
+    aligned = (1,) * (len(shape) - len(source)) + source
+    target = [1 if old == new else new for old, new in zip(aligned, shape)]
+    return target if all(isinstance(size, int) for size in target) else None  # type: ignore[return-value]
+
+
+@pattern("Expand(x, target)")
+def fix_expand_target(op: Draft, root: Node, x: Value, target: Value) -> Value | None:
+    """Expand(x, computed) = Expand(x, constant), in which 1 keeps an axis"""
+    fixed = None if target.const else _constant_target(x.shape, root.output.shape)
+    return None if fixed is None else op.rebuild(root, x, fixed)
+
+
+@pattern("Expand(inner := (Expand | ConstantOfShape)(...), target)", shared=True)
+def merge_expands(op: Draft, root: Node, inner: Node, target: Value) -> Value:
+    """Expand(Expand(x)) = Expand(x)"""
+    x, shape, sizes = _seed(op, inner), root.output.shape, target.type.values
+    if (fixed := _constant_target(x.shape, shape)) is not None:
+        return op.rebuild(root, x, fixed)  # type: ignore[no-any-return]
+    require(sizes is not None and _covers([x.shape, sizes], shape), "each of them makes another axis grow")
+    return op.rebuild(root, x, target)  # type: ignore[no-any-return]
+
+
+def _reads_repeats(outline: Outline) -> bool:
+    return outline[0] in BROADCASTING and any(
+        origin in (*_FILLS, "Gather", "Reshape", "Unsqueeze") for origin in outline[1:]
+    )
+
+
+@pattern(_reads_repeats, opset=8)
+def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
+    """f(Expand(a), b) = f(a, b), where the result keeps its shape"""
+    operands = [value for value in root.inputs if value]
+    for index, value in enumerate(operands):
+        if (compact := _compact(op, value)) is not value:
+            changed = [*operands[:index], compact, *operands[index + 1 :]]
+            if _covers([operand.shape for operand in changed], root.output.shape):
+                require_same_bits(op, root)
+                return op.rebuild(root, *changed)  # type: ignore[no-any-return]
+    return None
+
+
+@pattern(lambda outline: outline[0] in POINTWISE and any(origin in _FILLS for origin in outline[1:]))
+def expand_last(op: Draft, root: Node) -> Value | None:
+    """f(Expand(a), b) = Expand(f(a, b)), which computes less, and lets the next operator broadcast"""
+    for value in filter(None, root.inputs):
+        fill = value.producer
+        if fill is not None and fill.op in _FILLS and fill.graph is root.graph and len(value.uses) == 1:
+            require(root.output.elem_type in _EXPANDABLE, "runtimes lack Expand for this type")
+            is_partial = root.op in ("Div", "Mod", "Pow") and root.output.elem_type in INTEGER_RANGES
+            require(not is_partial, "an empty result may hide a division by 0")
+            require(value.elem_type != TensorProto.STRING, "an empty result may hide text that is no number")
+            require_same_bits(op, root)
+            small = op.rebuild(root, *[_seed(op, fill) if other is value else other for other in root.inputs])
+            return op.Expand(small, fill.inputs[-1])  # type: ignore[no-any-return]
+    return None
+
+
+@pattern("Expand(a, _) @ b", "a @ Expand(b, _)", rounds=True, shared=True)
+def broadcast_batches(op: Draft, root: Node, a: Value, b: Value) -> Value:
+    """Expand(a) @ b = a @ b, where only batch axes grow that the other operand has"""
+    for small, full in zip((a, b), filter(None, root.inputs)):
+        require(small.rank >= 2 and small.shape[-2:] == full.shape[-2:], "a matrix itself grows")
+    require(_covers([a.shape[:-2], b.shape[:-2]], root.output.shape[:-2]), "the result would be smaller")
+    return op.rebuild(root, a, b)  # type: ignore[no-any-return]
+
+
+@pattern(lambda outline: outline[0] in BROADCASTING and "Unsqueeze" in outline[1:], opset=8, stage=Stage.LATE)
+def remove_leading_axes(op: Draft, root: Node) -> Value | None:
+    """f(Unsqueeze(a, 0), b) = f(a, b), where b has the rank"""
+    for value in filter(None, root.inputs):
+        node = value.producer
+        if node is not None and node.op == "Unsqueeze" and (a := node.inputs[0]):
+            others = [other for other in root.inputs if other and other is not value]
+            is_leading = value.shape == (1,) * (value.rank - a.rank) + a.shape
+            if is_leading and any(other.rank == root.output.rank for other in others):
+                return op.rebuild(root, *[a if other is value else other for other in root.inputs])  # type: ignore[no-any-return]
+    return None

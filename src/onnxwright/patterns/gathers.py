@@ -1,0 +1,192 @@
+"""`Gather`, `GatherND` and `ScatterND` whose indices merely count, as exporters write slicing and slice assignment."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.dim import Dim, product
+from onnxwright.patterns.reshaping import viewed
+from onnxwright.patterns.slices import END, Cut, cuts_of, sliced
+from onnxwright.patterns.views import VIEW
+from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.grids import Grids
+from onnxwright.rewrite.operands import elements
+from onnxwright.rewrite.views import VIEWS, constant_view
+
+_WHERE_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
+_MAX_MASK = 64
+
+
+def _progression(indices: Value, size: Dim) -> range | None:
+    """Constant indices as a range, if they ascend in even steps along a static axis."""
+    listed = elements(indices)
+    if not listed or not isinstance(size, int) or not all(-size <= index < size for index in listed):
+        return None
+    listed = tuple([index % size for index in listed])
+    step = listed[1] - listed[0] if len(listed) > 1 else 1
+    taken = range(listed[0], listed[-1] + 1, max(step, 1))
+    return taken if tuple(taken) == listed else None
+
+
+@pattern("Gather(x, indices, axis=axis)")
+def gather_to_slice(op: Draft, root: Node, x: Value, indices: Const, axis: int) -> Value | None:
+    """Gather(x, [2, 3, 4]) = Slice(x), and a view where it takes the whole axis"""
+    if root.output.type.values is not None or not (taken := _progression(indices, x.shape[axis])):
+        return None
+    if len(taken) == x.shape[axis]:
+        return constant_view(op, x, root.output.shape)
+    return sliced(op, x, {axis: Cut.of(taken)}) if indices.rank == 1 else None
+
+
+@pattern(f"{VIEW}(Gather(x, index, axis=axis), ...)")
+def gather_and_view_to_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) -> Value | None:
+    """Unsqueeze(Gather(x, i)) = Slice(x), where the axis comes back"""
+    if root.output.shape != (*x.shape[:axis], 1, *x.shape[axis + 1 :]) or root.output.type.values is not None:
+        return None
+    taken = None if index.rank else _progression(index, x.shape[axis])
+    return sliced(op, x, {axis: Cut.of(taken)}) if taken else None
+
+
+@pattern("Gather(Gather(x, first, axis=axis), second, axis=outer)")
+def merge_gathers(op: Draft, x: Value, first: Const, second: Const, axis: int, outer: int) -> Value:
+    """Gather(Gather(x, i), j) = Gather(x, i[j])"""
+    require(axis <= outer < axis + first.rank, "they work on different axes")
+    indices = op.Gather(first, second, axis=outer - axis)
+    require(indices.const, "an index is out of range")
+    return op.Gather(x, indices, axis=axis)  # type: ignore[no-any-return]
+
+
+@pattern("Gather(Slice(x, ...), index, axis=axis)")
+def gather_of_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) -> Value | None:
+    """Gather(Slice(x), i) = Gather(x, j), on the same axis"""
+    inner = root.inputs[0].producer  # type: ignore[union-attr]
+    if inner is None or root.output.type.values is not None or list(cuts := cuts_of(op, inner)) != [axis]:
+        return None
+    taken, listed = cuts[axis].positions(x.shape[axis]), elements(index)
+    if not listed or not all(-len(taken) <= position < len(taken) for position in listed):
+        return None
+    return op.rebuild(root, x, np.reshape([taken[position] for position in listed], index.shape))  # type: ignore[no-any-return, arg-type]
+
+
+def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim]) -> Value:
+    """The first `counts` elements along the axes from `axis` on, of which only the last may be cut short.
+
+    The indices that this stands for are in range. That bounds the last count only if there are any.
+    """
+    *outer, last = counts
+    end = axis + len(outer)
+    require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
+    if last == x.shape[end]:
+        return x
+    require(op.proves_ge(x.shape[end], last) or all(op.proves_ge(n, 1) for n in outer), "there may be no indices")
+    return op.Gather(x, grids.counter(last), axis=end)  # type: ignore[no-any-return]
+
+
+@pattern("Gather(data, indices := (Range | Add | Unsqueeze | Reshape)(...), axis=axis)", shared=True)
+def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, axis: int) -> Value | None:
+    """Gather(Flatten(x), i * columns + j) = x[i, j], which is a view where i and j count through their axes"""
+    grids = Grids(op)
+    grid = grids.of(indices)
+    moving = [(size, stride) for size, stride in zip(indices.shape, grid.strides) if size != 1]
+    if grid.offset != 0 or not moving or moving[-1][1] != 1:
+        return None
+    counts, strides = map(list, zip(*moving))
+    sizes = [*counts[:-1], strides[-2]] if len(moving) > 1 else counts
+    require(strides == [product(sizes[index + 1 :]) for index in range(len(sizes))], "the indices skip or repeat")
+    require(product(sizes) == data.shape[axis] and op.proves_ge(sizes[-1], 0), "the indices stop short")
+    node = data.producer
+    source = node.inputs[0] if node and node.op in VIEWS and node.inputs[0] else data
+    if sizes != counts:
+        unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
+        source = _corner(op, grids, viewed(op, source, unfolded), axis, counts)
+    return viewed(op, source, root.output.shape)
+
+
+@pattern("GatherND(x, indices)")
+def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -> Value:
+    """GatherND(x, every index in order) = a view of x"""
+    grids = Grids(op)
+    box = grids.box(indices)
+    require(all(start == 0 for start, _ in box), "the indices do not start at 0")
+    return viewed(op, _corner(op, grids, x, 0, [count for _, count in box]), root.output.shape)
+
+
+def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:
+    """For `data[..., start:end, ...] = updates`: the axis, the start, and the updates in the rank of the data."""
+    box = Grids(op).box(indices)
+    partial = [axis for axis, span in enumerate(box) if span != (0, data.shape[axis])]
+    require(len(partial) <= 1, "several axes are written in part")
+    block = viewed(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
+    return (partial[0], box[partial[0]][0], block) if partial else (None, 0, block)
+
+
+@pattern("ScatterND(data, indices, updates)")
+def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
+    """ScatterND(d, a block of indices, u) = u where that is all of d, and else a Concat of u with the rest of d"""
+    axis, start, block = _assigned(op, data, indices, updates)
+    if axis is None:
+        return block
+    size, count = data.shape[axis], block.shape[axis]
+    if not (isinstance(start, int) and isinstance(count, int) and isinstance(size, int)):
+        raise Declined("the block is only known at run time")
+    start += size if start + count <= 0 else 0
+    require(0 <= start <= size - count, "the block wraps around")
+    require(len(indices.uses) == 1 and indices.const is None, "the indices cost nothing more")
+    before = [sliced(op, data, {axis: Cut(0, start)})] if start else []
+    after = [sliced(op, data, {axis: Cut(start + count, END)})] if start + count < size else []
+    return op.Concat(*before, block, *after, axis=axis)  # type: ignore[no-any-return]
+
+
+@pattern("ScatterND(data, indices, updates)", rounds=True)
+def scatter_to_where(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
+    """ScatterND(d, one column, u) = Where(that column, u, d), along a short axis
+
+    onnxruntime's `Where` turns -0 into 0.
+    """
+    if indices.const or data.elem_type not in _WHERE_TYPES:
+        return None
+    axis, start, block = _assigned(op, data, indices, updates)
+    if axis is None or block.shape[axis] != 1 or not isinstance(size := data.shape[axis], int):
+        return None
+    require(size <= _MAX_MASK and start in range(-size, size), "the axis is long, or the column is not fixed")
+    mask = np.arange(size) == start % size
+    return op.Where(mask.reshape(size, *[1] * (data.rank - axis - 1)), block, data)  # type: ignore[no-any-return]
+
+
+@pattern("And(GreaterOrEqual(positions, least), mask)", shared=True)
+def remove_true_comparison(op: Draft, positions: Value, least: int, mask: Value) -> Value:
+    """And(Range(0, n) >= 0, mask) = Expand(mask)"""
+    grid = Grids(op).of(positions)
+    require(op.proves_ge(grid.offset, least) and all(op.proves_ge(s, 0) for s in grid.strides), "it may be false")
+    return op.Expand(mask, op.Shape(positions))  # type: ignore[no-any-return]
+
+
+@pattern("Range(0, limit, step) + shift")
+def shift_range(op: Draft, limit: Value, step: Value, shift: Value) -> Value | None:
+    """Range(0, n) + k = Range(k, n + k), for sizes n and k"""
+    sizes = [*(limit.type.values or (None,)), *(shift.type.values or (None,))]
+    if shift.elem_type != TensorProto.INT64 or shift.shape or limit.shape or None in sizes:
+        return None
+    require(all(op.proves_ge(size, 0) for size in sizes), "a bound is no size")
+    require(not any(isinstance(size, int) and size >= 2**31 for size in sizes), "the sum may overflow")
+    return op.Range(shift, op.Add(limit, shift), step)  # type: ignore[no-any-return]
+
+
+@pattern(
+    "(Gather | Slice)(x @ weights, ...)", "(Gather | Slice)(x @ weights + bias, ...)", rounds=True, stage=Stage.LATE
+)
+def select_rows_first(op: Draft, root: Node, x: Value, weights: Const, bias: Const | None) -> Value | None:
+    """(x @ W + b)[rows] = x[rows] @ W + b, which multiplies only the rows that are read"""
+    if weights.rank != 2 or x.rank < 2 or (bias is not None and bias.rank > 1):
+        return None
+    if root.op == "Slice":
+        require(x.rank - 1 not in op.get(root, "axes") if op.get(root, "axes") else False, "it selects columns")
+    else:
+        indices = root.inputs[1]
+        require(op.get(root, "axis") < x.rank - 1, "it selects columns")
+        require(indices and indices.const and prod(indices.const.shape) == 1, "it may repeat rows")
+    rows = op.MatMul(op.rebuild(root, x, *root.inputs[1:]), weights)
+    return rows if bias is None else op.Add(rows, bias)  # type: ignore[no-any-return]

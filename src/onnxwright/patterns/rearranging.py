@@ -1,0 +1,159 @@
+"""Any number of steps that only move the rows of one tensor are one `Gather`: rolls, windows, shuffles and repeats.
+
+Each tensor on the way is seen as `[outer, rows, inner]`, where no step looks into `outer` or `inner`. Those two may be
+symbolic. Running the steps on the numbers of the rows gives the indices, and views do nothing at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate
+from math import gcd
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxwright.dim import Dim, exact_div, product, terms
+from onnxwright.ir import Array, Shape, dtype_of
+from onnxwright.patterns.reshaping import data_inputs, private_ancestors, viewed
+from onnxwright.patterns.slices import cuts_of
+from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.views import VIEWS
+
+_MOVES = VIEWS | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand"}
+_MAX_STEPS = 24
+_MAX_ROWS = 1 << 16
+_MIN_ROW_BYTES = 32
+"""onnxruntime's `Gather` copies row by row. With single floats for rows it is ten times slower than slices."""
+
+
+class _Step(NamedTuple):
+    """What a node does to the axes `first:last` of its operands, given arrays with one more axis on either side."""
+
+    first: int
+    last: int
+    apply: Callable[..., Any]
+
+
+def _step(op: Draft, node: Node) -> _Step:
+    before, after = data_inputs(node)[0].shape, node.output.shape
+    if node.op == "Transpose":
+        perm = op.get(node, "perm")
+        first, last = _extent([axis for axis, source in enumerate(perm) if axis != source])
+        order = [0, *[axis - first + 1 for axis in perm[first:last]], last - first + 1]
+        return _Step(first, last, lambda rows: [rows.transpose(order)])
+    if node.op == "Slice":
+        taken = {axis: cut.positions(before[axis]) for axis, cut in cuts_of(op, node).items()}
+        first, last = _extent(list(taken))
+        return _Step(first, last, lambda rows: [reduce(lambda a, i: a.take(taken[i], i - first + 1), taken, rows)])
+    if node.op == "Expand":
+        require(len(before) == len(after), "it adds axes")
+        first, last = _extent([axis for axis, size in enumerate(after) if size != before[axis]])
+        sizes = _static(after[first:last])
+        return _Step(first, last, lambda rows: [np.broadcast_to(rows, (len(rows), *sizes, rows.shape[-1]))])
+    axis = op.get(node, "axis")
+    if node.op == "Concat":
+        return _Step(axis, axis + 1, lambda *parts: [np.concatenate(parts, 1)])
+    if node.op == "Split":
+        seams = list(accumulate(_static(tuple([piece.shape[axis] if piece else 0 for piece in node.outputs]))))
+        return _Step(axis, axis + 1, lambda rows: np.split(rows, seams[:-1], 1))
+    indices, (size,) = node.inputs[1] and node.inputs[1].const, _static(before[axis : axis + 1])
+    if indices is None or not 0 < indices.nbytes <= 8 * _MAX_ROWS:
+        raise Declined("the indices are not at hand")
+    listed = indices.array().ravel()
+    require(-size <= listed.min() and listed.max() < size, "an index is out of range")
+    return _Step(axis, axis + 1, lambda rows: [rows.take(listed, 1)])
+
+
+def _extent(axes: list[int]) -> tuple[int, int]:
+    require(axes, "a step does nothing")
+    return min(axes), max(axes) + 1
+
+
+def _static(shape: Shape) -> list[int]:
+    sizes = [size for size in shape if isinstance(size, int) and size > 0]
+    require(len(sizes) == len(shape), "an axis that moves is empty or not static")
+    return sizes
+
+
+def _ratio(a: Dim, b: Dim) -> int:
+    """`a / b` if that is a positive number, and else 0."""
+    quotient = 0 if b == 0 else exact_div(a, b)
+    return quotient if isinstance(quotient, int) and quotient > 0 else 0
+
+
+def _common_factor(sizes: list[Dim]) -> Dim:
+    """The greatest size of which each is a constant multiple."""
+    contents = [gcd(*[coefficient for _, coefficient in terms(size)]) for size in sizes]
+    require(all(contents), "a tensor is empty")
+    factor = sizes[0] // contents[0] * gcd(*contents)
+    require(all(_ratio(size, factor) for size in sizes), "the steps move symbolic axes")
+    return factor
+
+
+def _is_long(row: Dim, x: Value) -> bool:
+    return not isinstance(row, int) or row * dtype_of(x.elem_type).itemsize >= _MIN_ROW_BYTES
+
+
+def _rows(op: Draft, x: Value, steps: dict[Node, _Step]) -> tuple[Value, int]:
+    """`x`, or failing that a view of it, with an axis that holds the rows."""
+    shapes = [(data_inputs(node)[0].shape, step) for node, step in steps.items()]
+    outer = _common_factor([product(shape[: step.first]) for shape, step in shapes])
+    inner = _common_factor([product(shape[step.last :]) for shape, step in shapes])
+    require(_is_long(inner, x), "the rows are too short to gather quickly")
+    for axis in range(x.rank):
+        row = product(x.shape[axis + 1 :])
+        if _ratio(outer, product(x.shape[:axis])) and _ratio(inner, row) and _is_long(row, x):
+            return x, axis
+    count = _ratio(product(x.shape), outer * inner)
+    require(count, "the steps move symbolic axes")
+    return viewed(op, x, (outer, count, inner)), 1
+
+
+def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
+    """What the nodes, which are in order, make of `x`."""
+    steps = {node: _step(op, node) for node in nodes if node.op not in VIEWS}
+    require(steps, "they are all views")
+    source, axis = _rows(op, x, steps)
+    head, tail, shape = source.shape[:axis], source.shape[axis + 1 :], nodes[-1].output.shape
+    outer, inner = product(head), product(tail)
+    middle = shape[axis : len(shape) - len(tail)]
+    fits = shape == (*head, *middle, *tail)
+    require(1 + (source is not x) + (not fits) < len(nodes), "it would take as many nodes")
+    values = [x, *[value for node in nodes for value in node.outputs if value]]
+    counts = [_ratio(product(value.shape), outer * inner) for value in values]
+    require(min(counts) > 0 and max(counts) <= _MAX_ROWS, "there are too many rows")
+
+    rows: dict[Value | None, Array] = {x: np.arange(counts[0], dtype=np.int32)}
+    for node in nodes:
+        results = [rows[value] for value in data_inputs(node)]
+        if node in steps:
+            first, last, apply = steps[node]
+            frames = [(value.shape, rows[value]) for value in data_inputs(node)]
+            results = apply(
+                *[a.reshape(_ratio(product(s[:first]), outer), *_static(s[first:last]), -1) for s, a in frames]
+            )
+        rows.update(zip(node.outputs, results))
+    indices = rows[nodes[-1].output].reshape(_static(middle) if fits else -1)
+    return viewed(op, op.Gather(source, indices, axis=axis), shape)
+
+
+@pattern(lambda outline: outline[0] in _MOVES - {"Split"} and outline[1] in _MOVES, stage=Stage.LATE)
+def gather_moved_rows(op: Draft, root: Node) -> Value | None:
+    """Views, transposes, slices, concatenations and repeats of one tensor = Gather, where they move whole rows"""
+    if root.output.type.values is not None:
+        return None
+    nodes, sources, choices = [root], set(data_inputs(root)), []
+    for node in private_ancestors(root, _MOVES, _MAX_STEPS):
+        nodes.append(node)
+        sources = sources.difference(node.outputs).union(data_inputs(node))
+        if len(sources) == 1 and len(nodes) > 2:
+            choices.append((*sources, nodes[::-1]))
+    for x, chain in reversed(choices):
+        try:
+            return _as_gather(op, x, chain)
+        except Declined:
+            if chain is choices[0][1]:
+                raise
+    return None

@@ -1,0 +1,227 @@
+"""`Slice`, and `Pad`, which is its inverse."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import copysign
+from operator import add
+from typing import Any, NamedTuple
+
+from onnx import TensorProto
+
+from onnxwright.dim import Dim
+from onnxwright.ir import Shape
+from onnxwright.ops.spelling import input_index
+from onnxwright.rewrite import Declined, Draft, Ints, Node, Stage, Value, pattern, require
+
+END = 2**63 - 1
+_NO_END = (2**31 - 1, END)
+"""onnxruntime takes both as no end at all."""
+
+
+class Cut(NamedTuple):
+    """The bounds of a `Slice` on one axis, as they are written."""
+
+    start: Any
+    end: Any
+    step: int = 1
+
+    @property
+    def is_constant(self) -> bool:
+        return type(self.start) is int and type(self.end) is int
+
+    def positions(self, size: Dim) -> range:
+        if not isinstance(size, int) or not self.is_constant:
+            raise Declined("a sliced axis or a bound is not static")
+        if self.step > 0:
+            return range(size)[self.start : None if self.end in _NO_END else self.end : self.step]
+        require(self.end not in _NO_END, "runtimes disagree on this end")
+        # Unlike Python, ONNX moves a start that lies before the axis onto its first element.
+        return range(size)[max(self.start, -size) : self.end : self.step]
+
+    @classmethod
+    def of(cls, positions: range) -> Cut:
+        if len(positions) <= 1:
+            return cls(positions[0], positions[0] + 1) if positions else cls(0, 0)
+        end = positions[-1] + (1 if positions.step > 0 else -1)
+        return cls(positions.start, end if end >= 0 else -END, positions.step)
+
+
+def cuts_of(op: Draft, node: Node) -> dict[int, Cut]:
+    """By axis, without those that the `Slice` takes whole. A bound that inference does not know is None."""
+    before, after = node.inputs[0].shape, node.output.shape  # type: ignore[union-attr]
+    starts, ends = _entries(op, node, "starts"), _entries(op, node, "ends")
+    axes, steps = op.get(node, "axes") or range(len(starts)), op.get(node, "steps") or (1,) * len(starts)
+    require(len(set(axes)) == len(starts) and all(steps), "the slice is malformed")
+    return {
+        axis: cut
+        for axis, cut in zip(axes, map(Cut, starts, ends, steps))
+        if before[axis] != after[axis] or (cut.step != 1 and before[axis] != 1)
+    }
+
+
+def _entries(op: Draft, node: Node, name: str) -> tuple[Any, ...]:
+    position = input_index(node.op, name, op.opset)
+    value = None if position is None else node.input(position)
+    if value is None:
+        return op.get(node, name) or ()
+    require(len(value.shape) == 1 and isinstance(value.shape[0], int), f"the number of {name} is not known")
+    return value.type.values or (None,) * value.shape[0]  # type: ignore[operator]
+
+
+def sliced(op: Draft, x: Value, cuts: Mapping[int, Cut]) -> Value:
+    """`x` within constant bounds."""
+    if not cuts:
+        return x
+    axes = sorted(cuts)
+    starts, ends, steps = map(list, zip(*map(cuts.__getitem__, axes)))
+    return op.Slice(x, starts=starts, ends=ends, axes=axes, steps=None if set(steps) == {1} else steps)  # type: ignore[no-any-return]
+
+
+@pattern("Slice(x, ...)")
+def remove_slice(op: Draft, root: Node, x: Value) -> Value | None:
+    """Slice(x) = x, where it takes every element in order"""
+    if x.type.shape is None:
+        bounds = zip(op.get(root, "starts"), op.get(root, "ends"))
+        return x if all(pair == (0, END) for pair in bounds) and set(op.get(root, "steps") or ()) <= {1} else None
+    return x if x.shape == root.output.shape and not cuts_of(op, root) else None
+
+
+@pattern("Slice(x, starts, ends, ...)", opset=10)
+def fix_slice_bounds(op: Draft, root: Node, x: Value, starts: Value, ends: Value) -> Value | None:
+    """Slice(x, computed) = Slice(x, constant), where each bound is a fixed distance from an end of its axis"""
+    if starts.const and ends.const:
+        return None
+    cuts = cuts_of(op, root)
+    for axis, (start, end, step) in cuts.items():
+        require(step > 0, "it runs backwards")
+        cuts[axis] = Cut(_constant_bound(op, start, x.shape[axis]), _constant_bound(op, end, x.shape[axis]), step)
+    return sliced(op, x, cuts)
+
+
+def _constant_bound(op: Draft, bound: Dim | None, size: Dim) -> int:
+    if isinstance(bound, int):
+        return bound
+    if bound is not None:
+        if op.proves_ge(bound, size):
+            return END
+        # A negative bound counts from the end: for n = 2, n - 3 is position 1 and -3 is position 0. n - 2 is safe.
+        if isinstance(back := bound - size, int) and (back >= -2 or op.proves_ge(bound, 0)):
+            return back
+    raise Declined("a bound is only known at run time")
+
+
+@pattern("Slice(inner := Slice(x, ...), ...)", shared=True)
+def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
+    """Slice(Slice(x)) = Slice(x)"""
+    first, second = cuts_of(op, inner), cuts_of(op, root)
+    if not all(cut.is_constant for cut in (*first.values(), *second.values())):
+        return _join_computed(op, x, inner, root)
+    for axis, cut in second.items():
+        first[axis] = _compose(first[axis], cut, x.shape[axis]) if axis in first else cut
+    return sliced(op, x, first)
+
+
+def _compose(first: Cut, second: Cut, size: Dim) -> Cut:
+    if isinstance(size, int):
+        outer = first.positions(size)
+        inner = second.positions(len(outer))
+        start, step = outer[inner[0]] if inner else 0, outer.step * inner.step
+        return Cut.of(range(start, start + step * len(inner), step))
+    require(first.step == 1 and min(first.start, second.start, second.step) >= 0, "the bounds depend on the size")
+    if second.end in _NO_END:
+        end = first.end
+    elif first.end in _NO_END:
+        end = second.end if second.end < 0 else first.start + second.end
+    else:
+        require((first.end < 0) == (second.end < 0), "the ends count from different sides")
+        end = first.end + second.end if first.end < 0 else min(first.end, first.start + second.end)
+    require(end not in _NO_END or end == first.end, "the end would read as none")
+    return Cut(min(first.start + second.start, END), max(-END, min(end, END)), second.step)
+
+
+def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
+    """One copy of the data less, for one `Concat` of bounds, which the layers of a deep model share."""
+    require(len(nodes[0].output.uses) == 1, "the first slice has another consumer")
+    axes, steps = [], []
+    for node in nodes:
+        listed = op.get(node, "axes") or range(len(_entries(op, node, "starts")))
+        axes += listed
+        steps += op.get(node, "steps") or [1] * len(listed)
+    require(len(set(axes)) == len(axes), "computed bounds share an axis")
+    pairs = [[value for node in nodes if (value := node.inputs[index])] for index in (1, 2)]
+    require(all(value.elem_type == TensorProto.INT64 for pair in pairs for value in pair), "a bound is not int64")
+    require(any(all(value.const for value in pair) for pair in pairs), "both starts and ends are computed")
+    return op.Slice(x, *[op.Concat(*pair, axis=0) for pair in pairs], axes, steps)  # type: ignore[no-any-return]
+
+
+@pattern("Slice(x, ...)", stage=Stage.LATE)
+def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | None:
+    """Slices that share out one axis among them = Split"""
+    if len(x.uses) < 2 or x.type.values is not None or x.const or len(cuts := cuts_of(op, root)) != 1:
+        return None
+    ((axis, cut),) = cuts.items()
+    size = x.shape[axis]
+    if cut.positions(size)[:1] != range(1):
+        return None  # The first piece looks for the others.
+    require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each slice with its quantization")
+    starting: dict[int, Value] = {}
+    for node in (root, *sorted(x.uses, key=lambda node: node.position)):
+        if node.op == "Slice" and node.graph is root.graph and (span := span_of(op, node, axis)):
+            starting.setdefault(span.start, node.output)
+    pieces, sizes, reached = [], [], 0
+    while piece := starting.get(reached):
+        pieces.append(piece)
+        sizes.append(piece.shape[axis])
+        reached += sizes[-1]  # type: ignore[assignment]
+    require(reached == size and len(pieces) > 1, "the slices leave a gap")
+    return dict(zip(pieces, op.Split(x, split=sizes, axis=axis, outputs=len(sizes))))
+
+
+def span_of(op: Draft, node: Node, axis: int) -> range | None:
+    """The positions that a `Slice` takes, if they are static, adjacent and on this axis alone."""
+    try:
+        cuts = cuts_of(op, node)
+        if list(cuts) != [axis] or cuts[axis].step != 1:
+            return None
+        return cuts[axis].positions(node.inputs[0].shape[axis])  # type: ignore[union-attr]
+    except Declined:
+        return None
+
+
+def _margins(op: Draft, node: Node, shape: Shape) -> list[int]:
+    """The pads of a `Pad`, for every axis."""
+    pads, margins = op.get(node, "pads"), [0] * (2 * len(shape))
+    axes = op.get(node, "axes") or range(len(shape))
+    for axis, before, after in zip(axes, pads, pads[len(axes) :]):
+        margins[axis], margins[axis + len(shape)] = before, after
+    return margins
+
+
+@pattern("Pad(x, ..., pads=pads)")
+def remove_pad(op: Draft, x: Value, pads: Ints) -> Value | None:
+    """Pad(x) = x, where all pads are 0"""
+    return None if any(pads) else x
+
+
+@pattern("Pad(inner := Pad(x, ..., mode='constant'), ..., mode='constant')")
+def merge_pads(op: Draft, root: Node, inner: Node, x: Value) -> Value:
+    """Pad(Pad(x)) = Pad(x), where both add the same constant"""
+    require(x.elem_type != TensorProto.STRING, "the constants are text")
+    a, b = (0 if fill is None else fill for fill in (op.get(inner, "value"), op.get(root, "value")))
+    require(a == b and copysign(1, a) == copysign(1, b), "the constants differ")
+    first, second = _margins(op, inner, x.shape), _margins(op, root, x.shape)
+    require(min(first + second, default=0) >= 0, "one of them crops")
+    fill = root.input(2) if op.opset >= 11 else b
+    return op.Pad(x, pads=list(map(add, first, second)), value=fill)  # type: ignore[no-any-return]
+
+
+@pattern("Slice(inner := Pad(x, ...), ...)", shared=True)
+def remove_sliced_padding(op: Draft, root: Node, inner: Node, x: Value) -> Value | None:
+    """Slice(Pad(x)) = x, where it takes just what was padded"""
+    if root.output.shape != x.shape:
+        return None
+    margins, cuts = _margins(op, inner, x.shape), cuts_of(op, root)
+    require(min(margins, default=0) >= 0, "the padding crops")
+    require(all((cut.start, cut.step) == (margins[axis], 1) for axis, cut in cuts.items()), "it takes some padding")
+    return x
