@@ -10,7 +10,10 @@ from onnxwright.errors import UsageError
 TARGETS = ("onnxruntime",)
 DTYPES = ("float16",)
 
-_STANDARD_GROUPS: dict[str, tuple[str, ...]] = {}
+_STANDARD_GROUPS: dict[str, tuple[str, ...]] = {
+    "lookup tables": ("GatherEqualRows", "GatherOneHotRows", "FoldIntoTable"),
+    "unfused residuals": ("SumBeforeNormalization",),
+}
 """The standard rules that are there for speed alone."""
 
 
@@ -26,14 +29,19 @@ def prepare(builder: GraphBuilder, options: Options) -> list[Rule]:
         from onnxwright import targets
 
         rules += targets.RULES
+    if options.dtype:
+        from onnxwright.passes.precision import ConvertToFloat16
+
+        rules.append(ConvertToFloat16())
     return rules
 
 
 def optional_rules() -> list[Rule]:
     """The rules that only an option brings in."""
     from onnxwright import targets
+    from onnxwright.passes.precision import ConvertToFloat16
 
-    return [*targets.RULES]
+    return [*targets.RULES, ConvertToFloat16()]
 
 
 def tunable_groups(options: Options) -> dict[str, tuple[str, ...]]:

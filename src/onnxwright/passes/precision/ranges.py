@@ -1,0 +1,183 @@
+"""Which nodes can compute in float16, whose numbers end at 65,504 and are whole only up to 2,048.
+
+What a model's activations reach depends on its inputs. They are taken to stay within a few hundred, as those of trained
+networks do. What the graph itself then shows to be larger, such as a square or a mask's fill value, is followed until
+an operator brings it back.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from functools import cache
+
+from onnx import TensorProto
+
+from onnxwright.ir import Graph, Node, Tensor, Value
+from onnxwright.ops.magnitude import magnitude
+from onnxwright.ops.schemas import find_schema
+from onnxwright.ops.spelling import REDUCTIONS
+
+_LARGEST_TERM = 2.0**14
+_LARGEST_FACTOR = 2.0**8
+_SMALLEST = 2.0**-14
+"""Below it, float16 loses digits."""
+
+
+class Range(IntEnum):
+    HALF = 0
+    """Computed in float16."""
+    SINGLE = 1
+    """In float32, and of ordinary size. A cast is only worth it for a product."""
+    WIDE = 2
+    """It may not fit float16."""
+
+
+PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
+
+_NORMALIZATIONS = frozenset(
+    {"BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"}
+)
+_SATURATING = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax", "Softsign", "Tanh"})
+_NARROWING = _NORMALIZATIONS | _SATURATING | {"Atan", "Log", "LpNormalization", "Sign", "Sqrt"}
+
+_WIDENING = frozenset({
+    "Cosh", "CumSum", "Det", "DFT", "Exp", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSum",
+    "ReduceSumSquare", "Sinh", "STFT", "Tan",
+})  # fmt: skip
+
+_FOLLOWERS = _NORMALIZATIONS | _SATURATING | {
+    "Abs", "Add", "Attention", "AveragePool", "Clip", "Concat", "DepthToSpace", "Div", "Elu", "Expand", "Flatten",
+    "Gather", "GatherElements", "GatherND", "Gelu", "GlobalAveragePool", "GlobalMaxPool", "HardSwish", "LeakyRelu",
+    "Max", "MaxPool", "Min", "Mul", "Neg", "Pad", "PRelu", "ReduceMax", "ReduceMean", "ReduceMin", "Relu", "Reshape",
+    "Resize", "RotaryEmbedding", "Slice", "SpaceToDepth", "Split", "Squeeze", "Sub", "Sum", "Tile", "Transpose",
+    "Trilu", "Unsqueeze", "Where",
+}  # fmt: skip
+"""These take float16 where their inputs are in it. All other operators stay in float32."""
+
+_SMALL_TYPES = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.FLOAT16)
+_MAX_STEPS_FROM_REDUCTION = 8
+
+
+class Ranges:
+    """Decides for a whole model, before any of it is changed."""
+
+    def __init__(self, graph: Graph, opset: int) -> None:
+        self.halves: dict[Node, None] = {}
+        """The nodes to convert. Within a graph they are in order, and a body's come where its owner stands."""
+        self._opset = opset
+        self._ranges: dict[Value, Range] = {}
+        self._largest = cache(lambda tensor: magnitude(tensor).largest)
+        self._visit(graph)
+
+    def operands(self, node: Node) -> list[Value]:
+        """The float32 inputs that change type with the node, which the scales of a `Resize` do not."""
+        schema = find_schema(node.op, self._opset)
+        return [
+            value
+            for index, value in enumerate(node.inputs)
+            if value and value.type.elem_type == TensorProto.FLOAT
+            if schema and TensorProto.FLOAT16 in schema.formal(index).elem_types
+        ]
+
+    def is_ordinary_factor(self, tensor: Tensor) -> bool:
+        largest = self._largest(tensor)
+        return largest == 0 or _SMALLEST <= largest <= _LARGEST_FACTOR
+
+    def _visit(self, graph: Graph) -> None:
+        for node in graph.ordered():
+            found = self._of_bodies(node) if node.bodies else self._of_node(node)
+            self.halves.pop(node, None)
+            if found is Range.HALF:
+                self.halves[node] = None
+            for value in filter(None, node.outputs):
+                # Indices and truth values have no part in what they were computed from.
+                is_plain = value.type.elem_type not in (0, TensorProto.FLOAT, TensorProto.DOUBLE)
+                self._ranges[value] = Range.SINGLE if is_plain else found
+
+    def _of_bodies(self, node: Node) -> Range:
+        """A body's inputs and outputs keep their types. What it returns may be its input in the next turn."""
+        found = max([Range.SINGLE, *[self._of_input(node, value) for value in node.inputs if value]])
+        for body in node.bodies:
+            while True:
+                self._ranges.update(dict.fromkeys(body.inputs, found))
+                self._visit(body)
+                given, found = found, max([found, *[self._of_input(node, value) for value in body.outputs]])
+                if found is given or not body.inputs:
+                    break
+        return found
+
+    def _of_node(self, node: Node) -> Range:
+        if _normalizes(node):
+            return Range.SINGLE
+        found = max([Range.HALF, *[self._of_input(node, value) for value in node.inputs if value and _counts(value)]])
+        if _widens(node) or any(map(self._is_large, node.attrs.values())):
+            found = Range.WIDE
+        if found is Range.WIDE:
+            return Range.SINGLE if node.op in _NARROWING else Range.WIDE
+        if not self._can_convert(node):
+            return Range.SINGLE
+        return Range.HALF if node.op in PRODUCTS else found
+
+    def _can_convert(self, node: Node) -> bool:
+        if node.op not in PRODUCTS and node.op not in _FOLLOWERS:
+            return False
+        if not all(value.type.elem_type for value in (*node.inputs, *node.outputs) if value):
+            return False
+        divisor = node.input(1) if node.op == "Div" else None
+        if not self.operands(node) or (divisor and divisor.const is None):
+            return False
+        sources = (value.producer.op_type for value in node.inputs if value and value.producer)
+        readers = (reader.op_type for value in node.outputs if value for reader in value.uses)
+        return "DequantizeLinear" not in sources and "QuantizeLinear" not in readers
+
+    def _of_input(self, node: Node, value: Value) -> Range:
+        tensor = value.const
+        if tensor is None or tensor.elem_type != TensorProto.FLOAT:
+            return self._ranges.get(value, Range.SINGLE)
+        largest = self._largest(tensor)
+        if node.op == "Mul" or (node.op in PRODUCTS and value in node.inputs[:2]):
+            fits = self.is_ordinary_factor(tensor)
+        elif node.op == "Div":
+            fits = 1 / _LARGEST_FACTOR <= largest <= _LARGEST_TERM
+        else:  # A lone tiny term is there to keep something from 0.
+            fits = largest <= _LARGEST_TERM and not (0 < largest < _SMALLEST and set(tensor.shape) <= {1})
+        return Range.HALF if fits else Range.WIDE
+
+    def _is_large(self, attribute: object) -> bool:
+        if isinstance(attribute, Tensor) and attribute.elem_type == TensorProto.FLOAT:
+            attribute = self._largest(attribute)
+        return isinstance(attribute, float) and _LARGEST_TERM < abs(attribute) < float("inf")
+
+
+def _counts(value: Value) -> bool:
+    return value.type.elem_type in (0, TensorProto.FLOAT, TensorProto.DOUBLE)
+
+
+def _widens(node: Node) -> bool:
+    if node.op in ("Cast", "CastLike"):  # Positions and sizes need all of their digits.
+        source = node.inputs[0].type.elem_type if node.inputs[0] else 0
+        return source != TensorProto.FLOAT and source not in _SMALL_TYPES
+    return node.op in _WIDENING or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _normalizes(node: Node) -> bool:
+    """Whether a tensor is divided by a statistic of itself, as in a norm, a mean or a softmax that is spelled out."""
+    if node.op == "Div":
+        return _is_statistic(node.inputs[1], inverted=False)
+    return node.op == "Mul" and any(_is_statistic(value, inverted=True) for value in node.inputs)
+
+
+def _is_statistic(value: Value | None, inverted: bool) -> bool:
+    """Whether steps on it alone lead from a reduction to the value, or to its reciprocal if it is to be `inverted`."""
+    for _ in range(_MAX_STEPS_FROM_REDUCTION):
+        node = value and value.producer
+        if node is None:
+            return False
+        if node.op in REDUCTIONS:
+            return not inverted
+        sources = [source for source in node.inputs if source and source.const is None and _counts(source)]
+        if len(sources) != 1 or node.op in PRODUCTS:
+            return False
+        value = sources[0]
+        inverted ^= node.op == "Reciprocal" or (node.op == "Div" and value is node.inputs[1])
+    return False
