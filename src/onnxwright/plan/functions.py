@@ -30,6 +30,7 @@ def fuse(op: Draft, op_type: str, *nodes: Node) -> Any:
     readers = {reader for node in inner for value in node.outputs if value for reader in value.uses}
     require(readers.issubset(nodes), "an inner value is read elsewhere")
     olds = [value for value in root.outputs if value]
+    require(not root.alive or any(value.uses for value in olds), "nothing reads the result")
     op.check(dict(zip(olds, olds)), grows=True)
 
     function, inputs = _outline(op.model, op_type, nodes)

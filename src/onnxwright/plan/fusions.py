@@ -8,13 +8,15 @@ from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
 from onnxwright.ir.graph import SEVERAL
+from onnxwright.patterns.shuffle import fuse_depth_to_space
 from onnxwright.plan.functions import DOMAIN, fuse, parts
 from onnxwright.plan.inplace import is_pointwise
-from onnxwright.rewrite import Draft, pattern, require
+from onnxwright.rewrite import Draft, Ints, Outcome, pattern, require
 
 _BARE = ("Conv", f"{DOMAIN}::Conv1x1Pair")
 _ACTIVATED = [f"{DOMAIN}::{conv}{then}" for conv in ("Conv", "Conv1x1Pair") for then in ("LeakyRelu", "PRelu")]
 
+_SHUFFLED = "Transpose(blocks := Reshape(x, ...), perm=perm)"
 
 _MAX_INPUTS = 64
 """A fused node with this many grows no further: each step copies its function."""
@@ -53,7 +55,18 @@ def mul_add(op: Draft, root: Node, x: Value) -> Value | None:
     return product and fuse(op, "MulAdd", product, root)
 
 
-@pattern("(Conv | onnxwright.ConvLeakyRelu | onnxwright.ConvPRelu)(x, ...)", name="conv1x1pair", grows=True)
+# A plan is not cleaned up, and PyTorch leaves an `Identity` where it made the transposed blocks contiguous.
+@pattern(f"Reshape({_SHUFFLED} | Identity({_SHUFFLED}), ...)", name="pixelshuffle")
+def pixel_shuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> Outcome:
+    """`Reshape`, `Transpose` and `Reshape` are one `DepthToSpace`"""
+    shuffled = fuse_depth_to_space.function(op, root, x, blocks, perm)
+    node = shuffled.producer if isinstance(shuffled, Value) else None
+    return shuffled if node and node.op == "DepthToSpace" and node.inputs == [x] else None
+
+
+@pattern(
+    "(Conv | onnxwright.ConvLeakyRelu | onnxwright.ConvPRelu)(x, ...)", name="conv1x1pair", rounds=True, grows=True
+)
 def conv_pair(op: Draft, root: Node, x: Value) -> Value | None:
     """Two 1x1 convolutions are one node, which has the product of their weights where that is less work"""
     first = _sole_producer(x, root, ("Conv",))
@@ -106,4 +119,4 @@ def concat_write(op: Draft, root: Node, pieces: list[Value]) -> Value | None:
     return fuse(op, "ConcatWrite", *earlier, *writers, root)  # type: ignore[no-any-return]
 
 
-STANDARD = (conv_leaky_relu, conv_prelu, mul_add, conv_pair, concat_write)
+STANDARD = (conv_leaky_relu, conv_prelu, mul_add, pixel_shuffle, conv_pair, concat_write)

@@ -7,7 +7,7 @@ given. The tree follows from the parts alone, so the name of a fused node promis
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, product
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,8 +124,8 @@ def _pair(tree: _Tree, first: Node, second: Node) -> _Filler:
     def fill(given: Arguments, out: Array) -> None:
         columns = max(BUFFER_ELEMENTS // max(len(given[early[0]]), 1), MIN_COLUMNS)
         rows = -(-columns // max(prod(out.shape[3:]), 1))
-        for start in range(0, out.shape[2], rows):
-            strip = along(2, slice(start, start + rows))
+        for image, start in product(range(len(out)), range(0, out.shape[2], rows)):
+            strip = np.s_[image : image + 1, :, start : start + rows]
             (middle,) = before(given[source][strip], *[given[place] for place in early])
             after(middle, *[given[place] for place in late], out=out[strip])
 
@@ -144,10 +144,10 @@ def _activation(tree: _Tree, node: Node) -> _Filler:
 
 def _mul_add(tree: _Tree, node: Node) -> _Filler:
     scaled, term = node.inputs if tree.inner(node.inputs[0], "Mul") else reversed(node.inputs)
-    product = tree.inner(scaled, "Mul")
-    if product is None:
+    mul = tree.inner(scaled, "Mul")
+    if mul is None:
         raise _NoFiller
-    a, b, c = tree.places([*product.inputs, term])
+    a, b, c = tree.places([*mul.inputs, term])
     return _Filler(
         lambda given: np.broadcast(given[a], given[b], given[c]).shape,
         lambda given, out: np.add(np.multiply(given[a], given[b], out=out), given[c], out=out),

@@ -22,6 +22,14 @@ def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     return helper.make_attribute(name, value, attr_type=kind)
 
 
+def _as_ours(result: Any) -> Any:
+    """Here a scalar is an array too, and an array of strings holds objects."""
+    if not isinstance(result, np.ndarray | np.generic | str):
+        return result
+    array = np.asarray(result)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
 def bind_reference(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | None:
     """None for an operator that onnx does not define, or that has a subgraph."""
     domain, _, op_type = op.rpartition("::")
@@ -51,6 +59,6 @@ def bind_reference(op: str, attrs: Attributes, opset: int, output_count: int) ->
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             results = evaluator(tuple(elem_types)).run(None, feeds)
-        return tuple([np.asarray(result) if isinstance(result, np.generic) else result for result in results])
+        return tuple(map(_as_ours, results))
 
     return bound
