@@ -41,30 +41,39 @@ def runs_blocked(node: Node) -> bool:
 
 
 class KeepBlockedLayout(GraphPass):
-    """Between convolutions, a scale and shift is a depthwise 1x1 Conv, and LeakyRelu or Clip follows one"""
+    """Between convolutions, a depthwise 1x1 Conv does a scale and shift, or leads into a LeakyRelu, Clip or Add"""
 
     stage = Stage.TARGET
     rounds = True
 
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
+        if not any(node.op == "Conv" for node in graph.nodes):
+            return
         nodes = [node for node in graph.ordered() if node.outputs and _is_image(node.outputs[0])]
         blocked: set[Value] = set()
         for node in nodes:
-            if runs_blocked(node) or node.op in _POOLS or (_passes_on(node) and blocked.issuperset(_variables(node))):
+            if _reorders(node) or (_passes_on(node) and _is_fed_blocked(node, blocked)):
                 blocked.add(node.output)
-        wanted: set[Value] = set()
+        op, wanted = Draft.of(builder, graph), set[Value]()
         for node in reversed(nodes):
-            if (
-                runs_blocked(node)
-                or node.op in _POOLS
-                or (_passes_on(node) and node.output in blocked and node.output in wanted)
-            ):
+            is_between = node.output in blocked and node.output in wanted
+            if is_between or _reorders(node):
                 wanted.update(_variables(node))
-        op = Draft.of(builder, graph)
-        for node in [node for node in reversed(nodes) if node.output in blocked and node.output in wanted]:
-            if node.alive and (replacement := _with_convolution(op, node)):
+            if is_between and node.alive and (replacement := _with_convolution(op, node, blocked)):
                 with suppress(Declined):
                     op.commit(self.name, {node.output: replacement}, grows=True)
+
+
+def _reorders(node: Node) -> bool:
+    """Whether the runtime brings the node's input into the layout."""
+    return runs_blocked(node) or node.op in _POOLS
+
+
+def _is_fed_blocked(node: Node, blocked: set[Value]) -> bool:
+    """One side of a residual connection is enough: the other can be brought in."""
+    inputs = _variables(node)
+    is_residual = node.op == "Add" and len({value.shape for value in inputs}) == 1
+    return (any if is_residual else all)(value in blocked for value in inputs)
 
 
 def _is_image(value: Value | None) -> bool:
@@ -103,7 +112,7 @@ def _affine(node: Node) -> tuple[Value, Array, Array] | None:
     return (x, one, values if node.op == "Add" else -values) if node.op == "Add" or first is x else (x, -one, values)
 
 
-def _with_convolution(op: Draft, node: Node) -> Value | None:
+def _with_convolution(op: Draft, node: Node, blocked: set[Value]) -> Value | None:
     channels = node.output.shape[1]
     if not isinstance(channels, int) or channels % BLOCK or not channels:
         return None
@@ -112,7 +121,9 @@ def _with_convolution(op: Draft, node: Node) -> Value | None:
         assert x is not None
         if len(x.uses) == 1 and x.producer and _takes_activation(x.producer):
             return None
-        return op.rebuild(node, _depthwise(op, x, np.ones(1), np.zeros(1)), *node.inputs[1:])  # type: ignore[no-any-return]
+        return op.rebuild(node, _depthwise(op, x), *node.inputs[1:])  # type: ignore[no-any-return]
+    if node.op == "Add" and not blocked.issuperset(_variables(node)):
+        return op.rebuild(node, *[x if x in blocked else _depthwise(op, x) for x in _variables(node)])  # type: ignore[no-any-return]
     step = _affine(node)
     if step is None:
         return None
@@ -129,7 +140,7 @@ def _takes_activation(node: Node) -> bool:
     return node.op == "Conv" or _affine(node) is not None
 
 
-def _depthwise(op: Draft, x: Value, scale: Array, shift: Array) -> Value:
+def _depthwise(op: Draft, x: Value, scale: Array | float = 1, shift: Array | float = 0) -> Value:
     channels = x.shape[1]
     assert isinstance(channels, int)
     weights, bias = (np.broadcast_to(values, channels).astype(np.float32) for values in (scale, shift))

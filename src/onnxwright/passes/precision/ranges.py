@@ -12,10 +12,12 @@ from functools import cache
 
 from onnx import TensorProto
 
+from onnxwright.dim import exact_div, product
 from onnxwright.ir import Graph, Node, Tensor, Value
 from onnxwright.ops.magnitude import magnitude
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
+from onnxwright.rewrite.operands import scalar
 
 _LARGEST_TERM = 2.0**14
 _LARGEST_FACTOR = 2.0**8
@@ -41,8 +43,8 @@ _SATURATING = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax
 _NARROWING = _NORMALIZATIONS | _SATURATING | {"Atan", "Log", "LpNormalization", "Sign", "Sqrt"}
 
 _WIDENING = frozenset({
-    "Cosh", "CumSum", "Det", "DFT", "Exp", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSum",
-    "ReduceSumSquare", "Sinh", "STFT", "Tan",
+    "Cosh", "CumSum", "Det", "DFT", "Exp", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSumSquare",
+    "Sinh", "STFT", "Tan",
 })  # fmt: skip
 
 _FOLLOWERS = _NORMALIZATIONS | _SATURATING | {
@@ -157,7 +159,19 @@ def _widens(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):  # Positions and sizes need all of their digits.
         source = node.inputs[0].type.elem_type if node.inputs[0] else 0
         return source != TensorProto.FLOAT and source not in _SMALL_TYPES
+    if node.op == "ReduceSum":
+        return not all(_takes_mean(reader, node) for reader in node.output.uses)
     return node.op in _WIDENING or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _takes_mean(node: Node, total: Node) -> bool:
+    """Whether the node divides a sum by a constant that is about its number of terms, or more."""
+    constants = [scalar(value) for value in node.inputs if value and value is not total.output]
+    shapes = [value and value.type.shape for value in (total.inputs[0], total.output)]
+    if node.op not in ("Mul", "Div") or len(constants) != 1 or not constants[0] or None in shapes:
+        return False
+    count = exact_div(*map(product, shapes))
+    return isinstance(count, int) and count * (constants[0] if node.op == "Mul" else 1 / constants[0]) < 2
 
 
 def _normalizes(node: Node) -> bool:
