@@ -4,6 +4,8 @@ Half start from a pattern's example, with a few tokens changed, so each new patt
 The long mode is `python tests/random_graphs.py COUNT [FIRST_SEED]`.
 """
 
+import contextlib
+import multiprocessing
 import random
 import re
 import sys
@@ -294,19 +296,52 @@ def check_promises(model, exact):
     return {record.pattern_name for record in result.rewrites}
 
 
+def _try_seeds(seed, count, events):
+    """Announces each step, since onnxruntime takes the process down on some graphs, as on an integer division by 0."""
+    while count:
+        events.send(("source", seed))
+        if (model := random_model(random.Random(seed))) is not None:
+            count -= 1
+            events.send(("checking", seed))
+            try:
+                events.send(("done", check_promises(model, exact=seed % 4 == 0)))
+            except Exception as error:
+                events.send(("fault", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"))
+        seed += 1
+
+
+def _crashes_by_itself(seed):
+    model = random_model(random.Random(seed))
+    child = multiprocessing.Process(target=check_same_outputs, args=(model, model, SIZES, seed % 4 == 0))
+    child.start()
+    child.join()
+    return child.exitcode < 0
+
+
 def main(count, first_seed=0):
     fired, done, faults, seed = Counter(), 0, 0, first_seed - 1
     while done < count:
-        seed += 1
-        if (model := random_model(random.Random(seed))) is None:
-            continue
-        done += 1
-        try:
-            fired.update(check_promises(model, exact=seed % 4 == 0))
-        except Exception as error:
-            faults += 1
-            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
-            print(pretty_onnx(model) if count == 1 else "", end="")
+        events, sender = multiprocessing.Pipe(duplex=False)
+        worker = multiprocessing.Process(target=_try_seeds, args=(seed + 1, count - done, sender))
+        worker.start()
+        sender.close()
+        with contextlib.suppress(EOFError):
+            while True:
+                step, detail = events.recv()
+                done += step in ("done", "fault")
+                if step == "done":
+                    fired.update(detail)
+                elif step == "fault":
+                    faults += 1
+                    print(f"seed {seed}: {detail}", flush=True)
+                else:
+                    seed = detail
+        worker.join()
+        if step == "checking" and not _crashes_by_itself(seed):
+            done, faults = done + 1, faults + 1
+            print(f"seed {seed}: the result crashes onnxruntime", flush=True)
+    if count == 1:
+        print(pretty_onnx(random_model(random.Random(seed))))
     idle = [rule.name for rule in (*CLEANUP, *STANDARD) if rule.name not in fired]
     print(f"{done} graphs, {faults} faults; {len(fired)} of {len(fired) + len(idle)} rules fired, all but {idle}")
     return int(faults > 0)

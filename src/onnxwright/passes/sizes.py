@@ -4,21 +4,19 @@ computes them does not matter: a value is a constant, or the same as an earlier 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 from onnx import TensorProto
 
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import Dim, Expr
 from onnxwright.errors import Declined, UnsupportedError
-from onnxwright.ir import NEW, Graph, Node, Type, Value, dtype_of
+from onnxwright.ir import Graph, Node, Type, Value, dtype_of
 from onnxwright.ops.contents import INTEGER_RANGES
 from onnxwright.rewrite import Draft, GraphPass, Stage
+from onnxwright.rewrite.growth import Forecast
 from onnxwright.rewrite.sizes import Sizes
-from onnxwright.rewrite.views import VIEWS
 
-_MOVING = VIEWS | {"Shape", "Gather", "Slice", "Concat", "Split", "Identity"}
+_SIZE_TYPES = (TensorProto.INT64, TensorProto.INT32)
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max"})
 
 
@@ -117,19 +115,29 @@ class RebuildSizes(_SizePass):
             while pending and value.producer and pending[-1].position <= value.producer.position:
                 sizes.add(pending.pop().inputs[0])  # type: ignore[arg-type]
             redirects[value] = sizes.like(value.type)
-        producers = {value.producer for value in old}
-        return redirects if _count_new_nodes(redirects.values()) < len(producers) else {}
+        return redirects if Forecast(redirects).saved_nodes > 0 else {}
 
 
 def _is_plain(value: Value) -> bool:
-    """Whether it is an int64 scalar or vector that only moves sizes around or does integer arithmetic on them."""
+    """Whether it is a scalar or vector of sizes that its node reads, moves, or does one integer operation on."""
     node = value.producer
-    if node is None or value.type.elem_type != TensorProto.INT64 or value.rank > 1:
+    if node is None or value.type.elem_type not in _SIZE_TYPES or value.rank > 1:
         return False
     if node.op == "Shape":
         return True
-    operands_known = all(operand is None or _is_known(operand) for operand in node.inputs)
-    return operands_known and (node.op in _MOVING or (node.op in _ARITHMETIC and value.shape in ((), (1,))))
+    operands = _known_operands(node)
+    if _is_arithmetic(node):
+        return len(operands) == len(node.inputs)
+    moved = {size for operand in operands for size in operand.type.values or ()}
+    return not node.bodies and all(type(size) is int or size in moved for size in value.type.values or ())
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return node.op in _ARITHMETIC and node.output.shape in ((), (1,))
+
+
+def _known_operands(node: Node) -> list[Value]:
+    return [value for value in node.inputs if value and value.type.elem_type in _SIZE_TYPES and _is_known(value)]
 
 
 class _Rebuilder(Sizes):
@@ -140,37 +148,33 @@ class _Rebuilder(Sizes):
         self._old = old
         self._origins: dict[Dim, tuple[Value, int]] = {}
         self._computed: dict[Dim, Value] = {}
+        self._made: dict[Type, Value] = {}
         for value in old:
-            operands = () if value.producer is None or value.producer.op == "Shape" else value.producer.inputs
-            for source in (*filter(None, operands), value):
+            operands = () if value.producer is None or value.producer.op == "Shape" else _known_operands(value.producer)
+            for source in (*operands, value):
                 for index, size in enumerate(source.type.values or ()):
                     self._origins.setdefault(size, (source, index))
 
     def like(self, known: Type) -> Value:
         assert known.values is not None
-        return self.vector(known.values) if known.shape else self.scalar(known.values[0])
+        if known not in self._made:
+            made = self.vector(known.values) if known.shape else self.scalar(known.values[0])
+            self._made[known] = self._as_type(made, known.elem_type)
+        return self._made[known]
+
+    def _as_type(self, value: Value, elem_type: int) -> Value:
+        return value if value.elem_type == elem_type else self.op.Cast(value, to=elem_type)
 
     def compute(self, size: Dim, rank: int) -> Value:
         op, (origin, index) = self.op, self._origins[size]
         node = origin.producer
         if origin in self._old and size not in self._computed:
-            if node is None or node.op not in _ARITHMETIC:
+            if node is None or not _is_arithmetic(node):
                 raise Declined("a size has no origin that can be repeated")
             operands = [operand.type.values[0] for operand in node.inputs if operand and operand.type.values]
             made = [self.vector([operand]) if rank else self.scalar(operand) for operand in operands]
             self._computed[size] = op.rebuild(node, *made)
-        found = self._computed.get(size, origin)
+        found = self._computed.get(size) or self._as_type(origin, TensorProto.INT64)
         if found.shape in ((), (1,)):
             return op.view(found, (1,) * rank)
         return op.Gather(op.view(found, (len(found.type.values or ()),)), [index] if rank else index)  # type: ignore[no-any-return]
-
-
-def _count_new_nodes(values: Iterable[Value]) -> int:
-    found: set[Node] = set()
-    pending = list(values)
-    while pending:
-        node = pending.pop().producer
-        if node is not None and node.id == NEW and node not in found:
-            found.add(node)
-            pending += filter(None, node.inputs)
-    return len(found)

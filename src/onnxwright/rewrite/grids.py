@@ -65,7 +65,7 @@ class Grids:
     def _columns(self, indices: Value) -> list[Grid]:
         node = indices.producer
         if indices.const is not None:
-            return [_fit(column) for column in np.moveaxis(_read(indices), -1, 0)]
+            return [_fit(column) for column in np.moveaxis(read_indices(indices), -1, 0)]
         is_stack = node is not None and node.op == "Concat" and self._op.get(node, "axis") == indices.rank - 1
         parts = [part for part in node.inputs if part] if node and is_stack else [indices]
         if any(part.shape != (*indices.shape[:-1], 1) for part in parts):
@@ -79,7 +79,7 @@ class Grids:
         if known is not None and len(known) == 1 and known[0] is not None:
             return Grid(known[0], (0,) * len(shape))
         if value.const is not None:
-            return _fit(_read(value))
+            return _fit(read_indices(value))
         if node is None or not depth:
             raise Declined(_IRREGULAR)
         inputs = [operand for operand in node.inputs if operand]
@@ -120,7 +120,7 @@ def _without_ones(shape: Shape) -> list[Dim]:
     return [size for size in shape if size != 1]
 
 
-def _read(value: Value) -> Array:
+def read_indices(value: Value) -> Array:
     if value.const is None or not 0 < value.const.nbytes <= _MAX_BYTES:
         raise Declined("the indices are empty, or too many to read")
     return value.const.array()
