@@ -50,6 +50,12 @@ def test_activations_in_blocks(op):
         check(op, x, *[np.float32(slope).reshape(3, 1, 1)][: op == "PRelu"])
 
 
+def test_empty_tensors_where_onnx_leaves_the_result_open():
+    check("Reshape", noise(0, 5, 6), i64(0, -1, 3), allowzero=1)
+    check("ReduceMean", noise(0, 3), i64(0))
+    check("Conv", noise(1, 0, 4), noise(2, 0, 1))
+
+
 def test_infinity_stays_in_its_windows():
     x = noise(1, 2, 6, 6)
     x[0, 0, 0, 0] = np.inf

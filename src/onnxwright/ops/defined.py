@@ -86,6 +86,11 @@ def _reduction(call: Call) -> bool:
     return _fits(bound * (x.size // bound.size if call.op == "ReduceMean" else 1), x.dtype)
 
 
+def _reshape(call: Call) -> bool:
+    """Beside a size of 0, a -1 could stand for anything."""
+    return not call.parameter("allowzero") or not {0, -1} <= set(ints(call.read(1)))
+
+
 def _slice(call: Call) -> bool:
     """Going backwards, onnxruntime reads the largest integer as the front, where ONNX takes nothing."""
     steps = call.read(4)
@@ -143,6 +148,7 @@ CHECKS: dict[str, Callable[[Call], bool]] = {
     "Pad": _pad,
     "Pow": _power,
     "PRelu": lambda call: bool(np.isfinite(call.read(1)).all()),
+    "Reshape": _reshape,
     "Slice": _slice,
     "Squeeze": lambda call: (axes := call.parameter("axes")) is None or len(axes) > 0,
     "TopK": lambda call: call.parameter("sorted") != 0 and _no_nan(call),

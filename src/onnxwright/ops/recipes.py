@@ -95,7 +95,7 @@ class Recipe(Computed):
     def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
         along, *inner = whole(self.shape[len(under) :])
         box = (*[range(index, index + 1) for index in under], along[start:stop], *inner)
-        return Reader().fill(self, box)[(*[0] * len(under), ...)]
+        return Reader().fill(self, box).squeeze(tuple(range(len(under))))
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         if self.nbytes <= MODEST_BYTES:

@@ -54,7 +54,8 @@ def conv(
         out = np.empty(shape, x.dtype)
     elif out.shape != shape:
         raise ValueError(f"a result of shape {shape} does not fit a buffer of shape {out.shape}")
-    if not out.size:
+    if not out.size or not w.size:
+        out[...] = 0 if bias is None else bias.reshape(-1, *[1] * len(axes))
         return out
     first = axes[0]
     banded = w.shape[:2] == (group, 1) and len(axes) == 2 and first.reach * axes[1].size <= _MAX_BAND

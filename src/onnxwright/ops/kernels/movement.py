@@ -71,7 +71,11 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     sizes = ints(shape)
     if min(sizes, default=0) < -1:
         raise ValueError(f"{sizes} is not a shape")
-    return x.reshape(sizes if allowzero else [size or x.shape[axis] for axis, size in enumerate(sizes)])
+    if not allowzero:
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    elif 0 in sizes and sizes.count(-1) == 1:  # ONNX forbids it, but onnxruntime takes what the other axes leave over.
+        sizes[sizes.index(-1)] = prod(filter(None, x.shape)) // -prod(filter(None, sizes))
+    return x.reshape(sizes)
 
 
 @kernel("Flatten")

@@ -22,7 +22,7 @@ def _sum(x: Array, axes: Axes) -> Any:
 
 
 def mean(x: Array, axes: Axes) -> Any:
-    count = prod([x.shape[axis] for axis in axes])
+    count = prod([x.shape[axis] for axis in axes]) or 1  # The mean of nothing is 0, as in onnxruntime.
     return divide(_sum(x, axes), np.asarray(count, x.dtype))
 
 
