@@ -120,7 +120,8 @@ def test_pixel_shuffle_with_dynamic_sizes(form):
 
 
 def test_a_slope_that_enlarges_the_result_stays():
-    text = """main (float[1,1,3] x, float[1,1,1] w, float[2,1,1] s) => (float[?,?,?] y) { t = Conv(x, w) y = PRelu(t, s) }"""
+    text = """main (float[1,1,3] x, float[1,1,1] w, float[2,1,1] s) => (float[?,?,?] y) {
+        t = Conv(x, w) y = PRelu(t, s) }"""
     plan = build_plan(parse(text))
     assert not any(apply_all_fusions(plan).values())
 

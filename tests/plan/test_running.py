@@ -100,6 +100,13 @@ def test_a_failing_node_is_named():
         plan.run({"x": [1, 2], "i": 2})
 
 
+def test_a_body_that_does_not_fit_its_node():
+    text = """main (int64 n, float x) => (float y) {
+        y = Loop<body = b (int64 i, bool c) => (bool d, float v) { d = Not(c) v = Neg(x) }>(n, "", x) }"""
+    with pytest.raises(ExecutionError, match="its body takes 2 inputs, not 3"):
+        build_plan(parse(text)).run({"n": 1, "x": 1})
+
+
 def test_a_function_that_calls_itself():
     text = """<ir_version: 9, opset_import: ["": 18, "f": 1]> main (float x) => (float y) { y = f.Again(x) }
     <domain: "f", opset_import: ["f": 1]> Again (a) => (b) { b = f.Again(a) }"""

@@ -58,25 +58,22 @@ class Program:
         outputs: Sequence[Value],
         initializers: Mapping[Value, Tensor],
     ) -> None:
-        slots: dict[object, int] = defaultdict(count(len(inputs)).__next__)
+        # An omitted input reads the slot of None, and an omitted output goes to that of its node.
+        slots: dict[Value | Node | None, int] = defaultdict(count(len(inputs)).__next__)
         slots.update({value: slot for slot, value in enumerate(inputs) if value and value.const is None})
-        known: dict[Value | None, Any] = {None: None}
+        known: dict[Value | Node | None, Any] = {None: None}
 
-        def is_known(value: Value | None) -> bool:
-            if (
-                value
-                and value not in known
-                and value not in slots
-                and (tensor := value.const or initializers.get(value))
-            ):
-                known[value] = context.weights.read(value.name, tensor)
-            return value in known
+        def load(values: Sequence[Value | None]) -> None:
+            for value in values:
+                if value and value not in slots and (tensor := value.const or initializers.get(value)):
+                    known[value] = context.weights.read(value.name, tensor)
 
         self._steps = []
         for turn in schedule(nodes, outputs):
             node, reads, released = turn
             kernel, is_pure = _bind(context, turn)
-            if all([*map(is_known, reads)]) and is_pure:
+            load(reads)
+            if is_pure and all(value in known for value in reads):
                 known.update(_precomputed(node, kernel, [known[value] for value in reads]))
                 for value in released:
                     if value not in slots:
@@ -85,10 +82,9 @@ class Program:
                 written = [slots[value or node] for value in node.outputs]
                 freed = [slots[value] for value in released if value not in known]
                 self._steps.append(_Step(kernel, [slots[value] for value in reads], written, freed, node))
-        for value in outputs:
-            is_known(value)
+        load(outputs)
         self._outputs = [slots[value] for value in outputs]
-        self._preset = [known.get(key) for key, slot in slots.items() if slot >= len(inputs)]  # type: ignore[call-overload]
+        self._preset = [known.get(key) for key, slot in slots.items() if slot >= len(inputs)]
 
     def run(self, arguments: Sequence[Any], seconds: dict[Node, float] | None = None) -> list[Any]:
         slots = [*arguments, *self._preset]
@@ -110,7 +106,7 @@ class Program:
         return [slots[slot] for slot in self._outputs]
 
 
-def _precomputed(node: Node, kernel: Bound, arguments: list[Any]) -> dict[Value | None, Any]:
+def _precomputed(node: Node, kernel: Bound, arguments: list[Any]) -> dict[Value | Node | None, Any]:
     try:
         results = kernel(*arguments)
     except Exception as error:
@@ -155,11 +151,13 @@ def _body(context: Context, turn: Turn, body: Graph) -> Callable[..., list[Any]]
     """Takes the reads of its owner and then its own inputs. A branch that is never taken is never bound."""
 
     @cache
-    def program() -> Program:
-        inputs = [value for value in body.inputs if value not in body.defaults]
+    def program(given: int) -> Program:
+        inputs = [value for value in body.inputs if given == len(body.inputs) or value not in body.defaults]
+        if given != len(inputs):
+            raise ValueError(f"its body takes {len(inputs)} inputs, not {given}")
         return Program(context, body.ordered(), [*turn.reads, *inputs], body.outputs, stored(body))
 
-    return lambda *arguments: program().run(arguments)
+    return lambda *arguments: program(len(arguments) - len(turn.reads)).run(arguments)
 
 
 def _call(context: Context, turn: Turn) -> tuple[Bound, bool]:
