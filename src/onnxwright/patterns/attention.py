@@ -1,0 +1,179 @@
+"""Attention: less work at any opset, and one node from opset 23 on.
+
+A block first becomes the plainest `Attention`. The patterns after that fold its surroundings in, one kind each, so
+they also serve a model that was exported with the operator.
+"""
+
+from __future__ import annotations
+
+from math import sqrt
+from typing import NamedTuple
+
+from onnxwright.dim import Dim
+from onnxwright.errors import Declined
+from onnxwright.ir import Shape
+from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
+from onnxwright.patterns.transformers.axes import HEADS, PICKED, Step, results, sources, without_repeats
+from onnxwright.patterns.transformers.blocks import SECOND_PRODUCT, find_block
+from onnxwright.patterns.transformers.fusing import fused_attention
+from onnxwright.patterns.transformers.reading import counted, made_once, operands, padded, unscaled
+from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
+
+
+@pattern(SECOND_PRODUCT, opset=23, rounds=True, shared=True, grows=True)
+def fuse_attention(op: Draft, root: Node) -> Value:
+    """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask)"""
+    return fused_attention(op, root, may_be_empty=False)
+
+
+@pattern(SECOND_PRODUCT, rounds=True, shared=True, grows=True, stage=Stage.LATE)
+def group_queries(op: Draft, root: Node) -> Value:
+    """Query heads that share a key head are one longer head, so keys and values need not be repeated
+
+    With 3 heads to a group, [batch, 9, length, width] is viewed as [batch, 3, 3 * length, width].
+    """
+    block = find_block(op, root)
+    queries, shape = block.queries, block.steps[0].scores.shape
+    require(len(shape) == 4 and not any(node.op in VIEWS for node, _ in block.steps), "the scores are not by head")
+    require(all(value.shape[:-2] == shape[:2] for value in (queries, block.keys, block.values)), "a product broadcasts")
+    found = without_repeats(op, op.Transpose(block.keys, perm=[0, 1, 3, 2]), block.values)
+    if found is None:
+        raise Declined("the keys and values do not repeat each head in a row")
+    keys, values = found
+    group = counted(shape[HEADS], "the heads") // counted(keys.shape[HEADS], "the heads")
+    scaled = queries if block.scale == 1 else op.Mul(queries, block.scale)
+    scores = op.MatMul(_grouped(op, scaled, group), op.Transpose(keys, perm=[0, 1, 3, 2]))
+    for node, before in block.steps:
+        inputs = [scores if value is before else value and _side(op, value, shape, group) for value in node.inputs]
+        scores = op.rebuild(node, *inputs)
+        if node.op == "Softmax" and block.is_guarded:
+            scores = op.Where(op.IsNaN(scores), 0, scores)
+    return op.view(op.rebuild(root, scores, values), root.output.shape, queries)
+
+
+def _grouped(op: Draft, x: Value, group: int) -> Value:
+    batch, heads, length, width = x.shape
+    shape = (batch, heads // group, group * length, width)
+    if viewed := constant_view(op, x, shape):
+        return viewed
+    sizes = op.Mul(op.sizes((batch, heads // group, length, width), x), [1, 1, group, 1])
+    return runtime_view(op, x, shape, sizes)
+
+
+def _side(op: Draft, value: Value, scores: Shape, group: int) -> Value:
+    """A mask, a bias or a number for the grouped scores."""
+    _, heads, length, _ = shape = padded(value.shape, 4)
+    if heads == length == 1:
+        return value
+    require(heads in (1, scores[1]) and length == scores[2], "a bias differs by head but not by query")
+
+    def make() -> Value:
+        if heads == 1:
+            return op.Tile(value, [1, 1, group, 1][-value.rank :])  # type: ignore[no-any-return]
+        return _grouped(op, op.view(value, shape), group)
+
+    return made_once(op, ("grouped", value, group), make)
+
+
+@pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
+def fold_scale_into_attention(op: Draft, root: Node, q: Value, k: Value) -> tuple[Value, ...] | None:
+    """Attention(q * a, k * b, scale=s) = Attention(q, k, scale=a * b * s)"""
+    queries, query_scale = unscaled(q)
+    keys, key_scale = (k, 1.0) if root.input(4) or any(root.outputs[1:]) else unscaled(k)
+    if queries is q and keys is k:
+        return None
+    width = q.shape[-1] // (root.attrs["q_num_heads"] if q.rank == 3 else 1)
+    require_smooth_readers(op, root.output)
+    scale = (root.attrs.get("scale") or 1 / sqrt(counted(width, "a head's entries"))) * query_scale * key_scale
+    require(1e-30 < scale < 1e30, "the scale is not positive")
+    return op.rebuild(root, queries, keys, *root.inputs[2:], scale=scale)  # type: ignore[no-any-return]
+
+
+@pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
+def share_key_heads(op: Draft, root: Node, q: Value, k: Value, v: Value) -> tuple[Value, ...] | None:
+    """Attention(q, k with each head repeated, v likewise) = Attention(q, k, v)"""
+    if q.rank != 4 or root.input(4) or any(root.outputs[1:3]) or not (found := without_repeats(op, k, v)):
+        return None
+    return op.rebuild(root, q, *found, *root.inputs[3:], kv_num_heads=None, q_num_heads=None)  # type: ignore[no-any-return]
+
+
+@pattern(
+    "Attention(q, k := Concat(past_k, new_k, axis=2), v := Concat(past_v, new_v, axis=2), ...)",
+    opset=23,
+    rounds=True,
+    shared=True,
+)
+def fold_cache_into_attention(
+    op: Draft, root: Node, q: Value, k: Value, v: Value, past_k: Value, new_k: Value, past_v: Value, new_v: Value
+) -> dict[Value, Value]:
+    """Attention(q, Concat(past, k), Concat(past, v)) = Attention(q, k, v, with the past), which also gives the two"""
+    require(q.rank == 4 and not any(root.inputs[4:]) and not any(root.outputs[1:]), "it has a cache already")
+    require(k is not v and k.graph is v.graph is root.graph, "the cache is not the block's own")
+    windows = [root.attrs.get(name, -1) for name in ("left_window_size", "right_window_size")]
+    require(not root.attrs.get("is_causal") and windows == [-1, -1], "a past would shift its causal mask or window")
+    length = new_k.shape[2]
+    require(length == new_v.shape[2], "the keys and the values have different pasts")
+    require(length == q.shape[2] or op.proves_ge(length, 1), "there may be no new key")
+    outputs = op.Attention(q, new_k, new_v, root.input(3), past_k, past_v, outputs=3, **root.attrs)
+    return dict(zip((root.output, k, v), outputs))
+
+
+class _ByToken(NamedTuple):
+    """A tensor as [batch, length, heads * width]."""
+
+    value: Value
+    saved: int
+    """How many nodes fewer that takes than [batch, heads, length, width]."""
+
+
+@pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
+def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Value) -> dict[Value, Value] | None:
+    """Attention on [batch, length, heads * width] splits and joins the heads itself"""
+    if q.rank != 4:
+        return None
+    heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (q, k))
+    require(root.input(4) or not any(root.outputs[1:3]), "it gives a cache without taking one")
+    inputs = [_by_token(op, value) for value in (q, k, v)]
+    joined = [(count, step) for count, step in enumerate(results(op, root.output)) if step.is_ordered(0, 2, 1, 3)]
+    saved = joined[-1][0] - (joined[-1][1].value.shape != _token_shape(root.output.shape)) if joined else -2
+    require(saved + sum(found.saved for found in inputs) > 0, "it would save no node")
+    values = [found.value for found in inputs]
+    made = op.rebuild(root, *values, *root.inputs[3:], q_num_heads=heads, kv_num_heads=key_heads)
+    result, *rest = made if isinstance(made, tuple) else (made,)
+    redirects = {old: new for old, new in zip(root.outputs[1:], rest) if old}
+    if joined:
+        last = joined[-1][1].value
+        return {last: op.view(result, last.shape), **redirects}
+    batch, _, length, width = root.output.shape
+    return {root.output: op.Transpose(op.view(result, (batch, length, heads, width)), perm=[0, 2, 1, 3]), **redirects}
+
+
+def _token_shape(shape: Shape) -> tuple[Dim, Dim, Dim]:
+    batch, heads, length, width = shape
+    return batch, length, heads * width
+
+
+def _by_token(op: Draft, value: Value) -> _ByToken:
+    shape = _token_shape(value.shape)
+    choices: list[tuple[int, Step]] = []
+    for passed, step in enumerate(sources(op, value)):
+        if step.size(HEADS) != value.shape[HEADS]:
+            break
+        if step.is_ordered(0, 2, PICKED, 1, 3):
+            choices.append((passed - (step.pick is not None or step.value.shape != shape), step))
+        rotary = made_by(step.value, "RotaryEmbedding")
+        if len(step.value.uses) > 1 and step.pick is None:
+            break
+        if rotary and step.pick is None and step.value.shape == value.shape and step.is_ordered(0, 1, 2, 3):
+            inner = _by_token(op, operands(rotary)[0])
+            turned = op.rebuild(rotary, inner.value, *rotary.inputs[1:], num_heads=value.shape[HEADS])
+            return _ByToken(turned, passed + inner.saved)
+    if not choices:
+        return _ByToken(op.view(op.Transpose(value, perm=[0, 2, 1, 3]), shape), -2)
+    saved, step = max(choices, key=lambda choice: choice[0])
+    if step.pick is None:
+        return _ByToken(op.view(step.value, shape), saved)
+    count, width = counted(step.size(PICKED), "the pieces"), counted(shape[2], "a head's entries")
+    together = op.view(step.value, (*shape[:2], count * width))
+    return _ByToken(op.Split(together, split=[width] * count, axis=2)[step.pick], saved)

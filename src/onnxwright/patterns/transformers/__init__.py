@@ -1,0 +1,1 @@
+"""What the families `attention`, `rotary` and `normalizations` recognize their formulas with."""

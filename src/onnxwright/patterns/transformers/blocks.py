@@ -1,0 +1,135 @@
+"""Finds an attention block: two products, with a softmax and element-wise steps between them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxwright.errors import Declined
+from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
+from onnxwright.patterns.transformers.reading import operands, unscaled
+from onnxwright.rewrite import Draft, Node, Value, require
+from onnxwright.rewrite.operands import scalar
+from onnxwright.rewrite.views import VIEWS
+
+SECOND_PRODUCT = "MatMul(weights := (Softmax | Where | Cast | Reshape | Squeeze | Unsqueeze | Flatten)(_, ...), _)"
+"""For a match."""
+
+_ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Div", "Where", "Cast", "Tanh", "Max", "Min", "Clip"})
+_MOST_STEPS = 10
+
+
+class Link(NamedTuple):
+    node: Node
+    scores: Value
+    """The input through which the scores come."""
+
+    @property
+    def others(self) -> list[Value]:
+        return [value for value in operands(self.node) if value is not self.scores]
+
+
+class Block(NamedTuple):
+    """`steps(scale * queries @ keys) @ values`, in which the keys are transposed."""
+
+    queries: Value
+    keys: Value
+    values: Value
+    scale: float
+    steps: list[Link]
+    """In order, with the softmax."""
+    is_guarded: bool
+    """Whether weights that are NaN become 0, as PyTorch does for rows that are wholly masked."""
+
+
+def find_block(op: Draft, product: Node) -> Block:
+    weights, values = operands(product)
+    require(values.const is None, "the values are constant")
+    require_smooth_readers(op, product.output)
+    after, is_guarded = [], False
+    while not (softmax := made_by(weights, "Softmax")):
+        require(len(weights.uses) == 1, "something else reads the weights")
+        if node := made_by(weights, "Cast", *VIEWS):
+            weights = operands(node)[0]
+            after.append(Link(node, weights))
+        elif not is_guarded and (guarded := _guarded(weights)):
+            weights, is_guarded = guarded, True
+            require(made_by(weights, "Softmax"), "the guard is not on the softmax")
+        else:
+            raise Declined("the weights do not come from a softmax")
+    require(len(weights.uses) == 1 + is_guarded, "something else reads the weights")
+    require(op.get(softmax, "axis") == weights.rank - 1, "the softmax is not over the keys")
+    scores = operands(softmax)[0]
+    before = _links_from_product(scores, _MOST_STEPS)
+    if before is None:
+        raise Declined("the scores are no product, or something else reads them")
+    steps = [*before, Link(softmax, scores), *reversed(after)]
+    first = steps[0].scores.producer
+    assert first is not None
+    (queries, query_scale), (keys, key_scale) = map(unscaled, operands(first))
+    require(min(queries.rank, keys.rank, values.rank) >= 2, "a product has a vector")
+    require(
+        len({steps[0].scores.shape[-1], weights.shape[-1], values.shape[-2]}) == 1,
+        "the keys and values may not pair up",
+    )
+    for node, scores in steps:
+        shape = node.output.shape
+        require(
+            shape[-1:] == scores.shape[-1:] if node.op in VIEWS else shape == scores.shape, "the scores change shape"
+        )
+    return Block(queries, keys, values, query_scale * key_scale, steps, is_guarded)
+
+
+def _guarded(value: Value) -> Value | None:
+    """x, if the value is `Where(IsNaN(x), 0, x)`."""
+    if not (where := made_by(value, "Where")):
+        return None
+    condition, fill, x = operands(where)
+    test = made_by(condition, "IsNaN")
+    return x if test and test.inputs[0] is x and len(condition.uses) == 1 and scalar(fill, where) == 0 else None
+
+
+def _links_from_product(value: Value, budget: int) -> list[Link] | None:
+    node = value.producer
+    if node is None or len(value.uses) != 1 or not budget:
+        return None
+    if node.op == "MatMul":
+        return [] if all(operand.const is None for operand in operands(node)) else None
+    if node.op not in _ELEMENTWISE and node.op not in VIEWS:
+        return None
+    for scores in dict.fromkeys(operands(node)[: 1 if node.op in VIEWS else None]):
+        if (links := _links_from_product(scores, budget - 1)) is not None:
+            return [*links, Link(node, scores)]
+    return None
+
+
+_PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
+_WITHIN_A_TOKEN = VIEWS | {
+    *("Transpose", "Expand", "Tile", "Split", "Slice", "Gather", "Concat", "Cast", "Neg", "Add", "Sub", "Mul"),
+    *("RotaryEmbedding", "RMSNormalization", "LayerNormalization"),
+}
+_MOST_ANCESTORS = 64
+
+
+def fails_with_values(block: Block, tensor: Value) -> bool:
+    """Whether the values hold an infinity or NaN whenever this tensor does, being products of the same input.
+
+    Every row of the result is then NaN whatever the weights are, since `0 * NaN` is NaN too.
+    """
+    projected = _projected_inputs(tensor)
+    return len(projected) == 1 and projected == _projected_inputs(block.values)
+
+
+def _projected_inputs(tensor: Value) -> set[Value]:
+    seen, found = [tensor], set()
+    for value in seen:
+        if len(seen) > _MOST_ANCESTORS:
+            return set()
+        node = value.producer
+        if node is None or value.type.values is not None:
+            continue
+        if node.op in _PRODUCTS and operands(node)[1].const is not None:
+            found.add(operands(node)[0])
+        elif node.op in _WITHIN_A_TOKEN:
+            carriers = operands(node)[: None if node.op in ("Add", "Sub", "Mul", "Concat") else 1]
+            seen += [operand for operand in carriers if operand not in seen]
+    return found

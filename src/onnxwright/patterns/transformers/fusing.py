@@ -1,0 +1,187 @@
+"""An attention block as the `Attention` operator, in its form with four axes and no cache."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.dim import Dim, exact_div, product
+from onnxwright.errors import Declined
+from onnxwright.ir import Shape, dtype_of
+from onnxwright.patterns.algebra.guards import made_by
+from onnxwright.patterns.transformers.axes import sources
+from onnxwright.patterns.transformers.blocks import Block, Link, fails_with_values, find_block
+from onnxwright.patterns.transformers.reading import (
+    FUSED_TYPES,
+    counted,
+    factor_of,
+    made_once,
+    operands,
+    padded,
+    unviewed,
+)
+from onnxwright.rewrite import Draft, Node, Value, require
+from onnxwright.rewrite.operands import elements, scalar
+from onnxwright.rewrite.views import VIEWS
+
+_SWALLOWS_SCORES = -1e30
+"""Adding this or less to a score gives the same number again."""
+
+
+class _Scores(NamedTuple):
+    """`softcap * tanh(scale * product / softcap) + mask`"""
+
+    scale: float
+    softcap: float | None
+    mask: Value | None
+    shape: Shape
+    """The one that the mask is broadcast to."""
+
+
+def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
+    block = find_block(op, root)
+    elem_type = root.output.elem_type
+    require(elem_type in FUSED_TYPES and block.queries.elem_type == elem_type, "the element type has no kernel")
+    if block.is_guarded:
+        is_idle = fails_with_values(block, block.queries) and fails_with_values(block, block.keys)
+        require(is_idle, "the guard also hides NaN among the queries or keys")
+    scores = _read_scores(op, block)
+    (batch, heads, length, total), mask = _layout(op, block, scores)
+    width, value_width = block.keys.shape[-2], block.values.shape[-1]
+    key_heads = _key_heads(block.keys, block.steps[0].scores.shape, batch, heads)
+    require(key_heads == _key_heads(block.values, operands(root)[0].shape, batch, heads), "the heads do not pair up")
+    sizes = (batch, length, total, width, value_width)
+    require(
+        all(op.proves_ge(size, 1) or (may_be_empty and size != 0) for size in sizes),
+        "a size may be 0, which onnxruntime's Attention refuses",
+    )
+    queries = op.view(block.queries, (batch, heads, length, width))
+    keys = op.Transpose(op.view(block.keys, (batch, key_heads, width, total)), perm=[0, 1, 3, 2])
+    values = op.view(block.values, (batch, key_heads, total, value_width))
+    if mask is not None:
+        mask = _fitted(op, mask, length, total, queries, values)
+    result = op.Attention(queries, keys, values, mask, scale=scores.scale, softcap=scores.softcap)
+    return op.view(result, root.output.shape, *operands(root))
+
+
+def _read_scores(op: Draft, block: Block) -> _Scores:
+    scale, inner_scale = block.scale, None
+    mask: Value | None = None
+    shape: Shape | None = None
+    is_normalized = False
+    for link in block.steps:
+        node = link.node
+        if node.op == "Softmax":
+            shape, is_normalized = shape or link.scores.shape, True
+        elif node.op == "Cast":
+            require(node.output.elem_type in (TensorProto.FLOAT, block.queries.elem_type), "the scores are narrowed")
+        elif node.op in VIEWS:
+            continue
+        elif (found := factor_of(node)) and mask is None:
+            scale *= found[1]
+        elif node.op == "Tanh" and mask is None and inner_scale is None:
+            scale, inner_scale = 1.0, scale
+        elif node.op in ("Add", "Sub", "Where"):
+            require(shape in (None, link.scores.shape), "two masks have different axes")
+            mask, shape = _with_mask(op, block, link, mask), link.scores.shape
+        else:
+            raise Declined("the scores pass through more than a scale, a soft cap and masks")
+    assert shape is not None and is_normalized
+    require(all(1e-30 < number < 1e30 for number in (scale, inner_scale or 1)), "the scale is not positive")
+    if inner_scale is None:
+        return _Scores(scale, None, mask, shape)
+    return _Scores(inner_scale * scale, scale, mask, shape)
+
+
+def _with_mask(op: Draft, block: Block, link: Link, mask: Value | None) -> Value:
+    """The additive mask after one more step."""
+    node, scores = link
+    require(scores.elem_type == block.queries.elem_type, "the mask has another type than the queries")
+    require(len(link.others) == len(node.inputs) - 1, "the scores are read twice")
+    if node.op == "Where":
+        fill = scalar(link.others[1])
+        require(fill is not None and fill <= _SWALLOWS_SCORES, "masked scores are replaced by a moderate number")
+        require(fails_with_values(block, block.keys), "the mask also hides NaN among the keys")
+        rest = mask or op.constant(0, scores.elem_type)
+        return op.Where(*[rest if value is scores else value for value in node.inputs])  # type: ignore[no-any-return]
+    (term,) = link.others
+    if node.op == "Sub":
+        require(node.inputs[0] is scores, "the scores are subtracted")
+        term = op.Neg(term)
+    return op.Add(mask, term) if mask else term
+
+
+def _layout(op: Draft, block: Block, scores: _Scores) -> tuple[Shape, Value | None]:
+    """The sizes (batch, heads, queries, keys), and the mask as it is broadcast to those."""
+    shape, mask = scores.shape, scores.mask
+    mask_shape = padded(mask.shape if mask else (), len(shape))
+    if len(shape) == 2:
+        return (1, 1, *shape), mask
+    if len(shape) == 3:
+        if mask and mask_shape[0] != 1:
+            return (shape[0], 1, *shape[1:]), op.Unsqueeze(mask, axes=[1])
+        heads = _heads_in_batch(op, block.queries)
+        return (exact_div(shape[0], heads) or 0, heads, *shape[1:]), mask
+    require(len(shape) == 4, "the scores have more than four axes")
+    # Undo GroupQueries, which leaves [batch, key heads, group * queries, keys].
+    before = unviewed(block.queries).type.shape or ()
+    if len(before) == 4 and (before[0], before[3]) == (shape[0], block.queries.shape[-1]) and mask_shape[1] == 1:
+        group, tile = exact_div(before[1], shape[1]), made_by(mask, "Tile")
+        if isinstance(group, int) and group * before[2] == shape[2]:
+            if mask_shape[2] == 1:
+                return (*before[:3], shape[3]), mask
+            if tile and padded(elements(operands(tile)[1]) or (), 4) == (1, 1, group, 1):
+                return (*before[:3], shape[3]), operands(tile)[0]
+    return shape, mask
+
+
+def _heads_in_batch(op: Draft, queries: Value) -> int:
+    """For [batch * heads, length, width]: the heads, if the queries were once [batch, length, heads * width]."""
+    if queries.rank == 3:
+        for step in sources(op, queries):
+            if [factor.label for factor in step.factors] == [(0, 0), (1,), (0, 1), (2,)]:
+                heads = step.factors[2].size
+                return heads if isinstance(heads, int) else 1
+    return 1
+
+
+def _key_heads(operand: Value, scores: Shape, batch: Dim, heads: Dim) -> int:
+    """How many heads the right side of a product has. Each must serve a run of the queries' heads."""
+    require(operand.rank <= len(scores), "the values have more axes than the weights")
+    leading = list(padded(operand.shape, len(scores))[:-2])
+    while leading and leading[-1] == 1:
+        leading.pop()
+    require(tuple(leading) == scores[: len(leading)], "keys or values are broadcast over the batch")
+    count = counted(exact_div(product(leading), batch) if batch != 0 else None, "the heads")
+    require(counted(heads, "the heads") % count == 0, "the heads do not pair up")
+    return count
+
+
+def _fitted(op: Draft, mask: Value, length: Dim, total: Dim, *tensors: Value) -> Value:
+    """The mask as onnxruntime needs it: with a row for each query, and never at the lowest finite number."""
+
+    def make() -> Value:
+        lifted = _above_lowest(op, mask)
+        if mask.shape[-2:] == (length, total):
+            return lifted
+        return op.Expand(lifted, op.sizes((length, total), *tensors))  # type: ignore[no-any-return]
+
+    return made_once(op, ("mask", mask, length, total), make)
+
+
+def _above_lowest(op: Draft, mask: Value) -> Value:
+    """A row of that number gives an even mix of the values in a softmax, but zeros in onnxruntime's `Attention`.
+
+    The next number above it masks just as well. Scaling by the last number below 1 gets there, and keeps 0 and -inf.
+    """
+    dtype = dtype_of(mask.elem_type)
+    almost_one = np.nextafter(dtype.type(1), dtype.type(0))
+    if mask.const is not None:
+        return op.Mul(mask, almost_one) if (mask.const.array() == np.finfo(dtype).min).any() else mask
+    if (where := made_by(mask, "Where")) and all(value.const for value in operands(where)[1:]):
+        condition, *choices = operands(where)
+        lifted = [_above_lowest(op, choice) for choice in choices]
+        return mask if lifted == choices else op.Where(condition, *lifted)
+    return op.Mul(mask, almost_one)  # type: ignore[no-any-return]
