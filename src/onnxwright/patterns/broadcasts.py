@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -12,6 +13,7 @@ from onnxwright.ops.contents import INTEGER_RANGES
 from onnxwright.ops.elementwise import BINARY, COMPARISONS, UNARY, VARIADIC
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.matcher import Outline
+from onnxwright.rewrite.operands import scalar
 from onnxwright.rewrite.views import VIEWS, constant_view
 
 BROADCASTING = frozenset({*BINARY, *VARIADIC, *COMPARISONS, "Where"}) - {"PRelu"}
@@ -69,16 +71,10 @@ def _compact(op: Draft, value: Value) -> Value:
         return value
     if node.op in _FILLS:
         return _seed(op, node)
-    if (
-        node.op == "Gather"
-        and (table := node.inputs[0])
-        and table.const
-        and node.inputs[1]
-        and not op.get(node, "axis")
-    ):
-        index = _uniform(op, node.inputs[1])
-        if index is not None and (row := op.Gather(table, index)).const:
-            return row  # type: ignore[no-any-return]
+    if node.op == "Gather" and (table := node.inputs[0]) and table.const and (indices := node.inputs[1]):
+        index = _uniform(op, indices)
+        if index and op.get(node, "axis") == 0 and table.shape and op.proves_ge(table.shape[0], abs(scalar(index)) + 1):
+            return op.Gather(table, index)  # type: ignore[no-any-return]
     return _uniform(op, value) or value
 
 
@@ -145,6 +141,7 @@ def expand_last(op: Draft, root: Node) -> Value | None:
     for value in filter(None, root.inputs):
         fill = value.producer
         if fill is not None and fill.op in _FILLS and fill.graph is root.graph and len(value.uses) == 1:
+            require(value.shape == root.output.shape, "more would be written out")
             require(root.output.elem_type in _EXPANDABLE, "runtimes lack Expand for this type")
             is_partial = root.op in ("Div", "Mod", "Pow") and root.output.elem_type in INTEGER_RANGES
             require(not is_partial, "an empty result may hide a division by 0")
@@ -164,14 +161,18 @@ def broadcast_batches(op: Draft, root: Node, a: Value, b: Value) -> Value:
     return op.rebuild(root, a, b)  # type: ignore[no-any-return]
 
 
-@pattern(lambda outline: outline[0] in BROADCASTING and "Unsqueeze" in outline[1:], opset=8, stage=Stage.LATE)
-def remove_leading_axes(op: Draft, root: Node) -> Value | None:
+def _reads_new_axes(outline: Outline) -> bool:
+    return (outline[0] in BROADCASTING or outline[0] == "MatMul") and "Unsqueeze" in outline[1:]
+
+
+@pattern(_reads_new_axes, opset=8, stage=Stage.LATE)
+def remove_leading_axes(op: Draft, root: Node) -> Any:
     """f(Unsqueeze(a, 0), b) = f(a, b), where b has the rank"""
     for value in filter(None, root.inputs):
         node = value.producer
         if node is not None and node.op == "Unsqueeze" and (a := node.inputs[0]):
-            others = [other for other in root.inputs if other and other is not value]
             is_leading = value.shape == (1,) * (value.rank - a.rank) + a.shape
-            if is_leading and any(other.rank == root.output.rank for other in others):
-                return op.rebuild(root, *[a if other is value else other for other in root.inputs])  # type: ignore[no-any-return]
+            if is_leading and any(other.rank >= value.rank for other in root.inputs if other and other is not value):
+                require(root.op != "MatMul" or (a.rank >= 2 and not op.exact), "it would be another kind of product")
+                return op.rebuild(root, *[a if other is value else other for other in root.inputs])
     return None

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import Any
 
-from onnxwright.dim import Dim
+import numpy as np
+
+from onnxwright.dim import Dim, product
+from onnxwright.ir import dtype_of
+from onnxwright.patterns.reshaping import viewed
 from onnxwright.patterns.slices import Cut, cuts_of, sliced, span_of
-from onnxwright.rewrite import Declined, Draft, Node, Value, pattern, require
-from onnxwright.rewrite.operands import elements
+from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.operands import elements, scalar
+from onnxwright.rewrite.views import VIEWS
 
 
 def joined(op: Draft, root: Node, parts: list[Value]) -> Value:
@@ -43,11 +49,10 @@ def _is_nested(op: Draft, part: Value, outer: Node) -> bool:
 @pattern("Concat(*parts, axis=_)")
 def merge_concats(op: Draft, root: Node, parts: list[Value]) -> Value | None:
     """Concat(a, Concat(b, c)) = Concat(a, b, c)"""
-    # Only the outermost acts, which keeps a long chain linear.
-    if not any(_is_nested(op, part, root) for part in parts) or _is_nested(
-        op, root.output, next(iter(root.output.uses), root)
-    ):
+    if not any(_is_nested(op, part, root) for part in parts):
         return None
+    if any(_is_nested(op, root.output, reader) for reader in root.output.uses):
+        return None  # Only the outermost acts, which keeps a long chain linear.
     flat, pending = [], [(part, root) for part in reversed(parts)]
     while pending:
         part, outer = pending.pop()
@@ -140,16 +145,15 @@ def slice_of_concat(op: Draft, root: Node, whole: Value, parts: list[Value], axi
 
 @pattern("Gather(whole := Concat(*parts, axis=axis), indices, axis=axis)", shared=True)
 def gather_of_concat(
-    op: Draft, root: Node, whole: Value, parts: list[Value], indices: Value, axis: int
+    op: Draft, root: Node, whole: Value, parts: list[Value], indices: Const, axis: int
 ) -> Value | None:
     """Gather(Concat(a, b), i) = Gather(a, i), where it reads from a alone"""
     taken, size = elements(indices), whole.shape[axis]
-    if not taken or root.output.type.values is not None or not isinstance(size, int):
+    if not taken or not indices.const or root.output.type.values is not None or not isinstance(size, int):
         return None
     taken = tuple([index + size if index < 0 else index for index in taken])
     part, offset = _holder(parts, axis, min(taken), max(taken))
-    moved = op.Reshape(op.constant([index - offset for index in taken], indices.elem_type), list(indices.shape))
-    return _same_shape(op.rebuild(root, part, moved), root)
+    return _same_shape(op.rebuild(root, part, indices.const.array() % size - offset), root)
 
 
 @pattern("Split(Concat(*parts, axis=axis), ..., axis=axis)", shared=True)
@@ -165,6 +169,61 @@ def split_to_slice(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Va
     read = [index for index, piece in enumerate(pieces) if piece.uses]
     if len(read) != 1 or len(pieces) != len(root.outputs):
         return None
-    cut = Cut(*_offsets(pieces, axis)[read[0] : read[0] + 2])
+    offsets = _offsets(pieces, axis)
+    cut = Cut(offsets[read[0]], offsets[read[0] + 1])
     require(cut.is_constant and isinstance(x.shape[axis], int), "the sizes are only known at run time")
     return {pieces[read[0]]: sliced(op, x, {axis: cut})}
+
+
+@pattern("Split(x, ..., axis=axis)", stage=Stage.LATE)
+def view_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """A view of each piece of a Split = a Split of one view"""
+    views = [reader for piece in root.outputs if piece and len(piece.uses) == 1 for reader in piece.uses]
+    if len(views) < max(len(root.outputs), 2) or any(v.op not in VIEWS or v.graph is not root.graph for v in views):
+        return None
+    require([view.inputs[0] for view in views] == list(root.outputs) and x.type.values is None, "these are sizes")
+    shapes, outer = [view.output.shape for view in views], product(x.shape[:axis])
+    for seam in reversed(range(len(shapes[0]))):
+        head, tail = shapes[0][:seam], shapes[0][seam + 1 :]
+        sizes = [size for shape in shapes for size in shape[seam : seam + 1] if isinstance(size, int)]
+        if product(head) == outer and shapes == [(*head, size, *tail) for size in sizes]:
+            pieces = op.Split(viewed(op, x, (*head, sum(sizes), *tail)), split=sizes, axis=seam, outputs=len(sizes))
+            return {view.output: piece for view, piece in zip(views, pieces)}
+    raise Declined("the views differ, or mix the split axis with those before it")
+
+
+@pattern("Gather(x, 0, axis=axis)", stage=Stage.LATE)
+def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """x[0], x[1], x[2] = a Split of the view that joins their axis with the next"""
+    if len(x.uses) < 2 or x.type.values is not None or root.output.rank != x.rank - 1 or axis == x.rank - 1:
+        return None
+    count, size = x.shape[axis : axis + 2]
+    if not (isinstance(count, int) and isinstance(size, int) and size and count == len(x.uses)):
+        return None
+    require(count > 2 or (x.producer and x.producer.op in VIEWS), "it would take as many nodes")
+    require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each with its quantization")
+    pieces = {
+        scalar(index) % count: node.output
+        for node in x.uses
+        if node.op == "Gather" and node.graph is root.graph and op.get(node, "axis") == axis
+        if (index := node.inputs[1]) and index.const and not index.const.shape
+    }
+    require(len(pieces) == count, "an index is left out")
+    whole = viewed(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
+    made = op.Split(whole, split=[size] * count, axis=axis, outputs=count)
+    return {piece: made[index] for index, piece in pieces.items()}
+
+
+@pattern("(turned := Concat(-a, b, axis=axis)) * factor", rounds=True, stage=Stage.LATE)
+def move_sign_to_factor(op: Draft, turned: Node, a: Value, b: Value, axis: int, factor: Value) -> Any:
+    """Concat(-a, b) * s = Concat(a, b) * (s * signs), where several products share s
+
+    This is the "rotate half" of rotary embeddings, in which all layers share one table of sines.
+    """
+    sizes, dtype = [a.shape[axis], b.shape[axis]], dtype_of(a.elem_type)
+    require(axis == a.rank - 1 and dtype.kind == "f", "these are not floats along the last axis")
+    require(all(isinstance(size, int) for size in sizes) and factor.shape[-1:] == (sum(sizes),), "s would grow")
+    signs = op.constant(np.repeat(np.array([-1, 1], dtype), sizes))  # type: ignore[arg-type]
+    products = [node for node in factor.uses if node.op == "Mul"]
+    require(factor.const or len(products) > 1, "no other product shares the factor")
+    return op.Mul(op.rebuild(turned, a, b), op.Mul(factor, signs))

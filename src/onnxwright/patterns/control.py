@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from onnxwright.ir import Graph, clone_graph
-from onnxwright.ops.folding import is_random
+from onnxwright.ops.folding import RANDOM_OPS
 from onnxwright.patterns.cleanup import inline_body
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
 
@@ -33,7 +33,7 @@ def _are_alike(first: Value, second: Value, bodies: Sequence[Graph]) -> bool:
         m, n = a.producer, b.producer
         if m is None or n is None or a.const or m.graph not in bodies or n.graph not in bodies:
             return False
-        if m.bodies or m.domain or is_random(m.op, (), min(len(m.inputs), 2)) or (m.op == "Dropout" and m.input(2)):
+        if m.bodies or m.domain or m.op in RANDOM_OPS or m.op == "Dropout":
             return False
         if _form(m, a) != _form(n, b):
             return False
@@ -55,14 +55,13 @@ def hoist_common_results(op: Draft, root: Node) -> dict[Value, Value] | None:
     return {old: _origin(a) for old, a, b in results if _origin(a) is _origin(b)} or None
 
 
-def _trimmed(body: Graph, outputs: Sequence[int], copies: dict[Value, Value] | None = None) -> Graph:
-    """A copy with only these outputs, and without the inputs for which `copies` has outer values."""
-    outer = copies or {}
+def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) -> Graph:
+    """A copy with only these outputs, and without the inputs for which `outer` has values."""
     clone = clone_graph(body, {})
     replaced = {new: outer[old] for old, new in zip(body.inputs, clone.inputs) if old in outer}
     clone.inputs = [value for value in clone.inputs if value not in replaced]
     for graph in clone.walk() if replaced else ():
-        for node in graph.nodes:
+        for node in (*graph.nodes, graph.exit):
             node.inputs[:] = [value and replaced.get(value, value) for value in node.inputs]
     clone.exit.inputs = [clone.exit.inputs[index] for index in outputs]
     clone.declared_outputs = [clone.declared_outputs[index] for index in outputs]
@@ -75,7 +74,7 @@ def remove_unused_results(op: Draft, root: Node, condition: Value) -> dict[Value
     read = {index: value for index, value in enumerate(root.outputs) if value and value.uses}
     if len(read) in (0, len(root.outputs)):
         return None
-    bodies = {body.attribute: _trimmed(body, list(read)) for body in root.bodies}
+    bodies = {body.attribute: _trimmed(body, list(read), {}) for body in root.bodies}
     return dict(zip(read.values(), op.If(condition, outputs=len(read), **bodies)))
 
 
@@ -99,7 +98,7 @@ def inline_short_loop(
     if starts != (1,) or trips != (1,):
         return None
     counter, flag = body.inputs[:2]
-    firsts = [op.constant(np.zeros(counter.shape, np.int64)), op.constant(np.ones(flag.shape, bool))]  # type: ignore[arg-type]
+    firsts = [op.constant(np.zeros(counter.shape, np.int64)), op.constant(np.ones(flag.shape, bool))]
     results = inline_body(op, body, [*firsts, *carried])[1:]
     results[len(carried) :] = [op.Unsqueeze(step, axes=[0]) for step in results[len(carried) :]]
     return {old: new for old, new in zip(root.outputs, results) if old}
@@ -122,10 +121,8 @@ def trim_loop(
         return None
     finals = {index: carried[index] for index in fixed}
     if kept:
-        require(
-            not any(value.is_output for index, value in enumerate(inputs) if index not in kept), "an input is a result"
-        )
         outer = {value: carried[index] for index, value in enumerate(inputs) if index not in kept}
+        require(not any(results[index] in outer for index in kept), "an input is a result")
         trimmed = _trimmed(body, [0, *[index + 1 for index in kept]], outer)
         initial = [carried[index] for index in kept if index < len(carried)]
         require(initial or start, "a Loop needs two inputs")

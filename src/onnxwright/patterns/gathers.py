@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -12,12 +13,13 @@ from onnxwright.patterns.reshaping import viewed
 from onnxwright.patterns.slices import END, Cut, cuts_of, sliced
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.grids import Grids
+from onnxwright.rewrite.grids import Grids, read_indices
 from onnxwright.rewrite.operands import elements
 from onnxwright.rewrite.views import VIEWS, constant_view
 
 _WHERE_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
-_MAX_MASK = 64
+_MAX_COLUMNS = 16
+"""`Where` visits every column, and `ScatterND` one."""
 
 
 def _progression(indices: Value, size: Dim) -> range | None:
@@ -34,10 +36,11 @@ def _progression(indices: Value, size: Dim) -> range | None:
 @pattern("Gather(x, indices, axis=axis)")
 def gather_to_slice(op: Draft, root: Node, x: Value, indices: Const, axis: int) -> Value | None:
     """Gather(x, [2, 3, 4]) = Slice(x), and a view where it takes the whole axis"""
+    shape = root.output.shape
     if root.output.type.values is not None or not (taken := _progression(indices, x.shape[axis])):
         return None
     if len(taken) == x.shape[axis]:
-        return constant_view(op, x, root.output.shape)
+        return constant_view(op, x, shape)
     return sliced(op, x, {axis: Cut.of(taken)}) if indices.rank == 1 else None
 
 
@@ -68,7 +71,18 @@ def gather_of_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) ->
     taken, listed = cuts[axis].positions(x.shape[axis]), elements(index)
     if not listed or not all(-len(taken) <= position < len(taken) for position in listed):
         return None
-    return op.rebuild(root, x, np.reshape([taken[position] for position in listed], index.shape))  # type: ignore[no-any-return, arg-type]
+    return op.rebuild(root, x, np.reshape([taken[position] for position in listed], index.shape))  # type: ignore[no-any-return]
+
+
+@pattern("Gather(table, part := Slice(indices, starts, ends, ...), axis=0)", opset=10)
+def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, starts: Value, ends: Value) -> Any:
+    """Gather(table, Slice(constant)) = Slice(Gather(table, constant)), as for position embeddings"""
+    listed, count = read_indices(indices).ravel(), table.shape[0] if table.shape else 0
+    require(listed.min() >= 0 and op.proves_ge(count, int(listed.max()) + 1), "an index is out of range")
+    is_all = count == listed.size and (listed == np.arange(listed.size)).all()
+    rows = viewed(op, table, (*indices.shape, *table.shape[1:])) if is_all else op.Gather(table, indices)
+    axes = op.get(part, "axes")
+    return op.Slice(rows, starts, ends, axes and op.constant(axes, starts.elem_type), part.input(4))
 
 
 def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim]) -> Value:
@@ -88,7 +102,7 @@ def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim]) -> 
 @pattern("Gather(data, indices := (Range | Add | Unsqueeze | Reshape)(...), axis=axis)", shared=True)
 def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, axis: int) -> Value | None:
     """Gather(Flatten(x), i * columns + j) = x[i, j], which is a view where i and j count through their axes"""
-    grids = Grids(op)
+    grids, shape = Grids(op), root.output.shape
     grid = grids.of(indices)
     moving = [(size, stride) for size, stride in zip(indices.shape, grid.strides) if size != 1]
     if grid.offset != 0 or not moving or moving[-1][1] != 1:
@@ -102,25 +116,41 @@ def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, a
     if sizes != counts:
         unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
         source = _corner(op, grids, viewed(op, source, unfolded), axis, counts)
-    return viewed(op, source, root.output.shape)
+    return viewed(op, source, shape)
 
 
 @pattern("GatherND(x, indices)")
 def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -> Value:
     """GatherND(x, every index in order) = a view of x"""
-    grids = Grids(op)
+    grids, shape = Grids(op), root.output.shape
     box = grids.box(indices)
     require(all(start == 0 for start, _ in box), "the indices do not start at 0")
-    return viewed(op, _corner(op, grids, x, 0, [count for _, count in box]), root.output.shape)
+    return viewed(op, _corner(op, grids, x, 0, [count for _, count in box]), shape)
 
 
 def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:
     """For `data[..., start:end, ...] = updates`: the axis, the start, and the updates in the rank of the data."""
     box = Grids(op).box(indices)
+    require(len(box) <= data.rank, "there are more indices than axes")
     partial = [axis for axis, span in enumerate(box) if span != (0, data.shape[axis])]
     require(len(partial) <= 1, "several axes are written in part")
     block = viewed(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
     return (partial[0], box[partial[0]][0], block) if partial else (None, 0, block)
+
+
+@pattern("ScatterND(data, indices, updates)", rounds=True)
+def scatter_to_where(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
+    """ScatterND(d, one column, u) = Where(that column, u, d), along a short last axis
+
+    onnxruntime's `Where` turns -0 into 0.
+    """
+    if indices.const or data.elem_type not in _WHERE_TYPES:
+        return None
+    axis, start, block = _assigned(op, data, indices, updates)
+    if axis != data.rank - 1 or block.shape[-1] != 1 or not isinstance(size := data.shape[-1], int):
+        return None
+    require(size <= _MAX_COLUMNS and start in range(-size, size), "the axis is long, or the column is not fixed")
+    return op.Where(np.arange(size) == start % size, block, data)  # type: ignore[no-any-return]
 
 
 @pattern("ScatterND(data, indices, updates)")
@@ -138,22 +168,6 @@ def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) ->
     before = [sliced(op, data, {axis: Cut(0, start)})] if start else []
     after = [sliced(op, data, {axis: Cut(start + count, END)})] if start + count < size else []
     return op.Concat(*before, block, *after, axis=axis)  # type: ignore[no-any-return]
-
-
-@pattern("ScatterND(data, indices, updates)", rounds=True)
-def scatter_to_where(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
-    """ScatterND(d, one column, u) = Where(that column, u, d), along a short axis
-
-    onnxruntime's `Where` turns -0 into 0.
-    """
-    if indices.const or data.elem_type not in _WHERE_TYPES:
-        return None
-    axis, start, block = _assigned(op, data, indices, updates)
-    if axis is None or block.shape[axis] != 1 or not isinstance(size := data.shape[axis], int):
-        return None
-    require(size <= _MAX_MASK and start in range(-size, size), "the axis is long, or the column is not fixed")
-    mask = np.arange(size) == start % size
-    return op.Where(mask.reshape(size, *[1] * (data.rank - axis - 1)), block, data)  # type: ignore[no-any-return]
 
 
 @pattern("And(GreaterOrEqual(positions, least), mask)", shared=True)
@@ -183,7 +197,7 @@ def select_rows_first(op: Draft, root: Node, x: Value, weights: Const, bias: Con
     if weights.rank != 2 or x.rank < 2 or (bias is not None and bias.rank > 1):
         return None
     if root.op == "Slice":
-        require(x.rank - 1 not in op.get(root, "axes") if op.get(root, "axes") else False, "it selects columns")
+        require(max(op.get(root, "axes") or [x.rank]) < x.rank - 1, "it selects columns")
     else:
         indices = root.inputs[1]
         require(op.get(root, "axis") < x.rank - 1, "it selects columns")

@@ -19,6 +19,7 @@ from onnxwright.ir import Array, Shape, dtype_of
 from onnxwright.patterns.reshaping import data_inputs, private_ancestors, viewed
 from onnxwright.patterns.slices import cuts_of
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.grids import read_indices
 from onnxwright.rewrite.views import VIEWS
 
 _MOVES = VIEWS | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand"}
@@ -54,14 +55,11 @@ def _step(op: Draft, node: Node) -> _Step:
         return _Step(first, last, lambda rows: [np.broadcast_to(rows, (len(rows), *sizes, rows.shape[-1]))])
     axis = op.get(node, "axis")
     if node.op == "Concat":
-        return _Step(axis, axis + 1, lambda *parts: [np.concatenate(parts, 1)])
+        return _Step(axis, axis, lambda *parts: [np.concatenate(parts, 1)])
     if node.op == "Split":
         seams = list(accumulate(_static(tuple([piece.shape[axis] if piece else 0 for piece in node.outputs]))))
         return _Step(axis, axis + 1, lambda rows: np.split(rows, seams[:-1], 1))
-    indices, (size,) = node.inputs[1] and node.inputs[1].const, _static(before[axis : axis + 1])
-    if indices is None or not 0 < indices.nbytes <= 8 * _MAX_ROWS:
-        raise Declined("the indices are not at hand")
-    listed = indices.array().ravel()
+    listed, (size,) = read_indices(node.inputs[1]).ravel(), _static(before[axis : axis + 1])  # type: ignore[arg-type]
     require(-size <= listed.min() and listed.max() < size, "an index is out of range")
     return _Step(axis, axis + 1, lambda rows: [rows.take(listed, 1)])
 
@@ -96,18 +94,20 @@ def _is_long(row: Dim, x: Value) -> bool:
     return not isinstance(row, int) or row * dtype_of(x.elem_type).itemsize >= _MIN_ROW_BYTES
 
 
-def _rows(op: Draft, x: Value, steps: dict[Node, _Step]) -> tuple[Value, int]:
-    """`x`, or failing that a view of it, with an axis that holds the rows."""
-    shapes = [(data_inputs(node)[0].shape, step) for node, step in steps.items()]
+def _rows(op: Draft, x: Value, result: Shape, steps: dict[Node, _Step]) -> tuple[Value, int]:
+    """`x`, or failing that a view of it, with an axis that holds the rows. A view is best shaped like the result."""
+    shapes = [(value.shape, step) for node, step in steps.items() for value in data_inputs(node)]
     outer = _common_factor([product(shape[: step.first]) for shape, step in shapes])
     inner = _common_factor([product(shape[step.last :]) for shape, step in shapes])
     require(_is_long(inner, x), "the rows are too short to gather quickly")
-    for axis in range(x.rank):
-        row = product(x.shape[axis + 1 :])
-        if _ratio(outer, product(x.shape[:axis])) and _ratio(inner, row) and _is_long(row, x):
-            return x, axis
     count = _ratio(product(x.shape), outer * inner)
     require(count, "the steps move symbolic axes")
+    for shape in (x.shape, result):
+        for axis in range(len(shape)):
+            head, tail = shape[:axis], shape[axis + 1 :]
+            factor = _ratio(outer, product(head)) * _ratio(inner, product(tail))
+            if factor and _is_long(product(tail), x):
+                return viewed(op, x, (*head, count * factor, *tail)), axis
     return viewed(op, x, (outer, count, inner)), 1
 
 
@@ -115,8 +115,9 @@ def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
     """What the nodes, which are in order, make of `x`."""
     steps = {node: _step(op, node) for node in nodes if node.op not in VIEWS}
     require(steps, "they are all views")
-    source, axis = _rows(op, x, steps)
-    head, tail, shape = source.shape[:axis], source.shape[axis + 1 :], nodes[-1].output.shape
+    shape = nodes[-1].output.shape
+    source, axis = _rows(op, x, shape, steps)
+    head, tail = source.shape[:axis], source.shape[axis + 1 :]
     outer, inner = product(head), product(tail)
     middle = shape[axis : len(shape) - len(tail)]
     fits = shape == (*head, *middle, *tail)
@@ -149,7 +150,7 @@ def gather_moved_rows(op: Draft, root: Node) -> Value | None:
         nodes.append(node)
         sources = sources.difference(node.outputs).union(data_inputs(node))
         if len(sources) == 1 and len(nodes) > 2:
-            choices.append((*sources, nodes[::-1]))
+            choices.append((next(iter(sources)), nodes[::-1]))
     for x, chain in reversed(choices):
         try:
             return _as_gather(op, x, chain)

@@ -36,7 +36,7 @@ def private_ancestors(reader: Node, ops: frozenset[str], limit: int) -> Iterator
         if not nodes:
             return
         node = max(nodes, key=lambda node: node.position)
-        waiting = set(nodes) - {node}
+        waiting = {other for other in nodes if other is not node}
         if all(inside.issuperset(output.uses) for output in node.outputs if output):
             inside.add(node)
             waiting.update(operand.producer for operand in data_inputs(node))
@@ -67,9 +67,8 @@ def fold_view_into_reduction(op: Draft, root: Node, reduction: Node) -> Value | 
 @pattern("(ReduceSum | ReduceMean | ReduceProd | ReduceMax | ReduceMin)(x, ...)", rounds=True)
 def remove_reduction_of_one(op: Draft, root: Node, x: Value) -> Value | None:
     """Reduce(x) = a view of x, over axes of size 1"""
-    if any(x.shape[axis] != 1 for axis in _reduced_axes(op, root, x)):
-        return None
-    return constant_view(op, x, root.output.shape)
+    shape = root.output.shape
+    return constant_view(op, x, shape) if all(x.shape[axis] == 1 for axis in _reduced_axes(op, root, x)) else None
 
 
 def _operand_shape(shape: Shape, before: Shape, after: Shape) -> Shape:

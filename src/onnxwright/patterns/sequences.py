@@ -72,8 +72,9 @@ def resolve_concat_from_sequence(op: Draft, sequence: Value, axis: int, stacks: 
         # Each item takes an `Unsqueeze`, unless one view of the result does it for all.
         shape = items[0].shape
         if axis < len(shape) and all(item.shape == shape for item in items):
-            if viewed := constant_view(op, op.Concat(*items, axis=axis), (*shape[:axis], len(items), *shape[axis:])):
-                return viewed
+            stacked = constant_view(op, op.Concat(*items, axis=axis), (*shape[:axis], len(items), *shape[axis:]))
+            if stacked is not None:
+                return stacked
         require(len(items) < 2 or sequence.producer.op != "SequenceConstruct", "it would take more nodes")  # type: ignore[union-attr]
         items = [op.Unsqueeze(item, axes=[axis]) for item in items]
     return op.Concat(*items, axis=axis)  # type: ignore[no-any-return]

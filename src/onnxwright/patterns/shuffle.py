@@ -1,4 +1,4 @@
-"""Pixel shuffles, which trade channels for blocks of b × b pixels. Exporters spell them with a transpose in six axes."""
+"""Pixel shuffles, which trade channels for square blocks of pixels. Exporters spell them with a 6-D transpose."""
 
 from __future__ import annotations
 

@@ -117,6 +117,8 @@ def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
     first, second = cuts_of(op, inner), cuts_of(op, root)
     if not all(cut.is_constant for cut in (*first.values(), *second.values())):
         return _join_computed(op, x, inner, root)
+    # The pieces of a shared slice may yet become a `Split` of it.
+    require(len(inner.output.uses) == 1 or first.keys().isdisjoint(second), "the first slice has another consumer")
     for axis, cut in second.items():
         first[axis] = _compose(first[axis], cut, x.shape[axis]) if axis in first else cut
     return sliced(op, x, first)
@@ -143,7 +145,8 @@ def _compose(first: Cut, second: Cut, size: Dim) -> Cut:
 def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
     """One copy of the data less, for one `Concat` of bounds, which the layers of a deep model share."""
     require(len(nodes[0].output.uses) == 1, "the first slice has another consumer")
-    axes, steps = [], []
+    axes: list[int] = []
+    steps: list[int] = []
     for node in nodes:
         listed = op.get(node, "axes") or range(len(_entries(op, node, "starts")))
         axes += listed
