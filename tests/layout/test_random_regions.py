@@ -94,6 +94,7 @@ class RandomRegion:
             first, second = self.g.op.Split(x, split=[1, shape[axis] - 1], axis=self.spelled(axis, shape))
             self.values.append(first)
             return second
+        return None
 
     def add_slice(self, x, shape, axis):
         if self.rng.random() < 0.3:
@@ -110,6 +111,7 @@ class RandomRegion:
         if isinstance(shape[axis], int):
             indices = self.rng.integers(0, shape[axis], self.pick([(), (3,), (2, 3)]))
             return self.g.op.Gather(x, np.asarray(indices), axis=self.spelled(axis, shape))
+        return None
 
     def add_repeat(self, x, shape, axis):
         if self.rng.random() < 0.5:
@@ -120,6 +122,7 @@ class RandomRegion:
         if self.opset >= 11 and len(shape) == 4 and self.is_static:
             scales = np.float32(self.pick([[1, 1, 2, 1.5], [1, 2, 3, 1]]))
             return self.g.op.Resize(x, np.float32([]), scales, mode=self.pick(["nearest", "linear"]))
+        return None
 
     def add_view(self, x, shape, axis):
         op = self.g.op
@@ -137,6 +140,7 @@ class RandomRegion:
     def add_product(self, x, shape, axis):
         if isinstance(shape[-1], int) and self.is_static:
             return self.g.op.MatMul(x, self.weights([*self.pick([(), shape[:-2]]), shape[-1], 3]))
+        return None
 
     def add_quantization(self, x, shape, axis):
         # Elsewhere a difference in rounding could grow to a whole step.
@@ -145,6 +149,7 @@ class RandomRegion:
             return self.g.op.DequantizeLinear(
                 self.g.op.QuantizeLinear(x, scale, zero, axis=axis), scale, zero, axis=axis
             )
+        return None
 
 
 def transposed(builder):

@@ -18,7 +18,7 @@ _CHANNELS_FIRST = frozenset({
     "AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "DepthToSpace", "GlobalAveragePool",
     "GlobalLpPool", "GlobalMaxPool", "GridSample", "LpPool", "LRN", "MaxPool", "QLinearConv", "SpaceToDepth",
 })  # fmt: skip
-"""Their first input and output are a batch of images. The normalizations are left out: exporters use them for other data too."""
+"""Their first input and output are a batch of images."""
 
 _Trace: TypeAlias = tuple[int | None, ...]
 """For each axis of a value, the axis of the input or output that it is."""
@@ -62,9 +62,7 @@ def _changes(
             raise UsageError(f"the {kind} {name!r} has rank {value.rank}, but {wanted} has {len(wanted)} letters")
         present = present or _present_layout(builder, value, wanted, forward=kind == "input")
         if present is None:
-            raise UsageError(
-                f"the graph does not show which layout the {kind} {name!r} has now: give both, as in {name}=FROM:{wanted}"
-            )
+            raise UsageError(f"the graph does not show the layout of the {kind} {name!r}: give {name}=FROM:{wanted}")
         if present == wanted:
             continue
         if value.is_output and value in builder.graph.inputs:
@@ -126,7 +124,7 @@ def _follow(node: Node, value: Value, trace: _Trace, forward: bool, opset: int) 
     axes = axes_of(node, opset)
     if axes is None and node.op not in ("Transpose", "Identity", "Dropout", "DynamicQuantizeLinear"):
         return
-    operands = [node.inputs[index] for index in (axes.operands if axes else [0])]
+    operands = node.inputs[: axes.operands if axes else 1]
     if forward and value not in operands:
         return
     for other in node.outputs if forward else operands:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import inf
 
 _YES, _NO = -1, -2
@@ -69,8 +70,8 @@ class Choices:
         while path:
             tail = path[-1]
             if tail == _NO:
-                flow = min(spare[a][b] for a, b in zip(path, path[1:]))
-                for a, b in zip(path, path[1:]):
+                flow = min(spare[a][b] for a, b in pairwise(path))
+                for a, b in pairwise(path):
                     spare[a][b] -= flow
                     spare[b][a] += flow
                 del path[next(i for i in range(1, len(path)) if not spare[path[i - 1]][path[i]]) :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from onnxwright.ir import Node, Shape, Value
@@ -16,11 +16,13 @@ Form: TypeAlias = tuple[int, ...]
 UNIT = -1
 
 
+@lru_cache(maxsize=4096)
 def plain_form(shape: Shape) -> Form:
     return tuple([UNIT if size == 1 else axis for axis, size in enumerate(shape)])
 
 
-def rearranged(form: Form, perm: Sequence[int]) -> Form:
+@lru_cache(maxsize=4096)
+def rearranged(form: Form, perm: Perm) -> Form:
     """The form that a node takes once it works in that order. An operand of lower rank gains the axes that it must."""
     missing = len(perm) - len(form)
     result = [form[axis - missing] if axis >= missing else UNIT for axis in perm]
@@ -29,6 +31,7 @@ def rearranged(form: Form, perm: Sequence[int]) -> Form:
     return tuple(result)
 
 
+@lru_cache(maxsize=4096)
 def memory_order(form: Form) -> Form:
     """Forms that agree in this are views of each other."""
     return tuple([axis for axis in form if axis != UNIT])
@@ -52,6 +55,11 @@ def conversion_of(node: Node, op: Draft) -> Perm | None:
         return None
     if node.op == "Transpose":
         return node.attrs.get("perm") or tuple(range(len(before)))[::-1]
+    return _perm_of_view(before, after)
+
+
+@lru_cache(maxsize=4096)
+def _perm_of_view(before: Shape, after: Shape) -> Perm | None:
     if [size for size in before if size != 1] != [size for size in after if size != 1]:
         return None
     form = plain_form(before)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from math import prod
-from typing import NamedTuple
 
 from onnx import TensorProto
 
 from onnxwright.dim import Dim, evaluate, symbols
 from onnxwright.errors import ExpressionError
 from onnxwright.ir import NEW, Node, Type, Value, byte_size
-from onnxwright.ir.tensor import KNOWN_ELEM_TYPES, is_plain
+from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
 from onnxwright.layout.cut import Choices
-from onnxwright.layout.forms import Form, memory_order, plain_form
-from onnxwright.layout.region import Net, Region
+from onnxwright.layout.forms import UNIT, Form, memory_order
+from onnxwright.layout.nets import MAX_OTHER_READERS, Net, Nets
+from onnxwright.layout.region import Region
+from onnxwright.ops.defined import NUMBERS
 from onnxwright.ops.shuffles import moves_data
 
 GUESSES = (64, 1024)
@@ -42,43 +44,49 @@ def size_in_bytes(type_: Type, guess: int = GUESSES[0]) -> int:
     return byte_size(type_.elem_type if type_.elem_type in KNOWN_ELEM_TYPES else TensorProto.FLOAT, (count,))
 
 
-def cheapest_turns(region: Region, data_first: bool) -> list[Node]:
+def cheapest_turns(region: Region, nets: Nets, data_first: bool) -> list[Node]:
     """The nodes to turn for the fewest bytes moved and then the fewest nodes, or the other way round."""
-    nodes = list(region.turns)
-    number = {node: index for index, node in enumerate(nodes)}
+    number = {node: index for index, node in enumerate(region)}
     per_byte, per_node = (1 << 32, 1) if data_first else (1, _FIRST)
-    choices = Choices(len(nodes))
-    for net in region.nets:
+    choices = Choices(len(region))
+    for net in nets:
+        moving = per_byte * size_in_bytes(net.root.type)
+        is_free = len(net.members) == 2 and is_fused_by_runtimes([*net.members][1].producer)
+        saved = 0 if is_free else moving
         if _is_sealed(net):
-            _price(choices, number, net, tuple, _NEVER)
-        elif any(len(form) != len(memory_order(form)) for port in net.ports for form in port[1:]):
-            _price(choices, number, net, memory_order, per_byte * size_in_bytes(net.root.type))
-            _price(choices, number, net, tuple, per_node)
+            _price(choices, number, net, tuple, _NEVER, _NEVER)
+        elif any(UNIT in port.turned for port in net.ports):  # Then some forms are only views of others.
+            _price(choices, number, net, memory_order, moving, saved)
+            _price(choices, number, net, tuple, per_node, per_node)
         else:
-            _price(choices, number, net, tuple, per_byte * size_in_bytes(net.root.type) + per_node)
-    for node, turn in region.turns.items():
+            _price(choices, number, net, tuple, moving + per_node, saved + per_node)
+    for node, turn in region.items():
         if turn.axes.is_slow(turn.inward):
             choices.pay_if_any([number[node]], per_byte * 2 * size_in_bytes(node.output.type))
+    nodes = list(region)
     return [nodes[index] for index in choices.best()]
 
 
-def _price(choices: Choices, number: Mapping[Node, int], net: Net, key: Callable[[Form], Form], price: int) -> None:
-    """Each form that is in use has the price, which only adds the same to every answer for the first."""
-    fixed = set(map(key, net.outside.values()))
+def _price(
+    choices: Choices, number: Mapping[Node, int], net: Net, key: Callable[[Form], Form], new_price: int, old_price: int
+) -> None:
+    """Each form in use has a price. So has the one that is computed, which adds the same to every answer."""
+    fixed = {key(net.members[member]) for member in net.outside}
     if net.root.producer not in number and net.root.const is None:
-        fixed.add(key(plain_form(net.root.shape)))
+        fixed.add(key(net.members[net.root]))
     now: dict[Form, list[int]] = {}
     turned: dict[Form, list[int]] = {}
-    for node, old, new in net.ports:
-        if key(old) == key(new):
-            fixed.add(key(old))
+    for node, member, form in net.ports:
+        old, new = key(net.members[member]), key(form)
+        if old == new:
+            fixed.add(old)
         else:
-            now.setdefault(key(old), []).append(number[node])
-            turned.setdefault(key(new), []).append(number[node])
+            now.setdefault(old, []).append(number[node])
+            turned.setdefault(new, []).append(number[node])
     if not fixed and len(now) == len(turned) == 1:
-        choices.pay_unless_equal(*now.values(), price)  # type: ignore[call-arg]
+        choices.pay_unless_equal(now.popitem()[1], new_price)
         return
-    for forms, pay in ((now, choices.pay_unless_all), (turned, choices.pay_if_any)):
+    for forms, pay, price in ((now, choices.pay_unless_all, old_price), (turned, choices.pay_if_any, new_price)):
         for form, users in forms.items():
             if form not in fixed:
                 pay(users, price)
@@ -91,40 +99,25 @@ def _is_sealed(net: Net) -> bool:
         return True
     if len(net.members) > 1:
         return False
-    if root.type.elem_type not in KNOWN_ELEM_TYPES or not (
-        is_plain(root.type.elem_type) or root.type.elem_type == TensorProto.STRING
-    ):
+    if root.type.elem_type not in NUMBERS:  # Runtimes may lack a `Transpose` for the others.
         return True
-    if producer is None:
-        return False
-    if producer.op in _QUANTIZATION:
+    if producer is not None and producer.op in _QUANTIZATION:
         return len(root.uses) > root.is_output
-    return any(port.node.op == "QuantizeLinear" and port.node is not producer for port in net.ports) or (
-        any(port.node is producer for port in net.ports) and any(node.op == "QuantizeLinear" for node in root.uses)
-    )
+    return producer is not None and any(node.op == "QuantizeLinear" for node in islice(root.uses, MAX_OTHER_READERS))
 
 
-class Balance(NamedTuple):
-    """What a change adds, less what it removes."""
+def is_gain(redirects: Mapping[Value, Value], slowed: Sequence[Value]) -> bool:
+    """Whether there would be fewer nodes, transposes or bytes moved, and more of none.
 
-    nodes: int
-    transposes: int
-    bytes_moved: tuple[int, ...]
-    """For each guess."""
-
-    @property
-    def is_gain(self) -> bool:
-        return max(self.nodes, self.transposes, *self.bytes_moved) <= 0 and (self.bytes_moved[0] < 0 or self.nodes < 0)
-
-
-def balance(redirects: Mapping[Value, Value], slowed: Iterable[Value]) -> Balance:
-    """The exact effect of redirects that are not yet committed. `slowed` are the outputs of nodes that get slower."""
+    `slowed` are the outputs of nodes that would get slower.
+    """
     added, removed = _play(redirects)
     made, gone = ([node for node in nodes if node.op == "Transpose"] for nodes in (added, removed))
     more = [*[node.output for node in made if _moves_data(node)], *slowed, *slowed]
-    less = [node.output for node in gone if _moves_data(node) and not _is_fused_by_runtimes(node)]
+    less = [node.output for node in gone if _moves_data(node) and not is_fused_by_runtimes(node)]
     moved = [_total(more, guess) - _total(less, guess) for guess in GUESSES]
-    return Balance(len(added) - len(removed), len(made) - len(gone), tuple(moved))
+    counts = len(added) - len(removed), len(made) - len(gone)
+    return max(*counts, *moved) <= 0 and min(*counts, moved[0]) < 0
 
 
 def _total(values: Sequence[Value], guess: int) -> int:
@@ -136,8 +129,10 @@ def _moves_data(node: Node) -> bool:
     return not shape or moves_data(shape, node.attrs.get("perm") or range(len(shape))[::-1])
 
 
-def _is_fused_by_runtimes(node: Node) -> bool:
+def is_fused_by_runtimes(node: Node | None) -> bool:
     """A product reads its matrices in either order at no cost."""
+    if node is None:
+        return False
     rank = len(node.output.type.shape or ())
     swaps_matrices = node.attrs.get("perm") == (*range(rank - 2), rank - 1, rank - 2)
     return swaps_matrices and all(reader.op == "MatMul" for reader in node.output.uses)

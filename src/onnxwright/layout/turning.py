@@ -7,7 +7,8 @@ from typing import Any
 
 from onnxwright.ir import Node, Value, tensor_type
 from onnxwright.layout.forms import Form, convert, memory_order, perm_between, plain_form, rearranged
-from onnxwright.layout.region import Net, Region, Turn, computed_target
+from onnxwright.layout.nets import Net, Nets
+from onnxwright.layout.region import Region, Turn, computed_target
 from onnxwright.ops.shuffles import Perm, inverse, permuted
 from onnxwright.ops.spelling import input_index
 from onnxwright.rewrite import Declined, Draft
@@ -18,6 +19,7 @@ def turn_node(op: Draft, node: Node, turn: Turn, operands: Sequence[Value]) -> S
     """The outputs of a copy of the node that works on these transposed operands."""
     if node.op in VIEWS:
         return [_turn_view(op, node, operands[0], turn.outward)]
+    operands = operands[::-1] if turn.axes.swaps(turn.inward) else operands
     inputs: list[Any] = [*operands, *node.inputs[len(operands) :]]
     attrs: dict[str, Any] = {}
     place = inverse(turn.inward)
@@ -57,30 +59,33 @@ def _turn_view(op: Draft, node: Node, x: Value, perm: Perm) -> Value:
 
 
 class Turning:
-    """Drafts the turn of some nodes of a region. `redirects` would carry it out."""
+    """Drafts the turn of a part of a region. Its `redirects` would carry that out."""
 
-    def __init__(self, region: Region, nodes: Sequence[Node]) -> None:
-        self._op = region.op
-        self._region = region
-        self._turned = set(nodes)
+    def __init__(self, op: Draft, part: Region, nets: Nets) -> None:
+        self._op = op
+        self._turned = part
+        self._nets = nets
         self._forms: dict[Net, dict[Form, Value]] = {}
         """Those at hand. The first is the one that is computed."""
         self.redirects: dict[Value, Value] = {}
-        for node in sorted(nodes, key=Node.order):
-            self._turn(node, region.turns[node])
+        self.copies: dict[Node, Node] = {}
+        self.slowed = [node.output for node, turn in part.items() if turn.axes.is_slow(turn.inward)]
+        for node in sorted(part, key=Node.order):
+            self._turn(node, part[node])
         for net in list(self._forms):
             self._serve_others(net)
 
     def _turn(self, node: Node, turn: Turn) -> None:
-        operands = [self._operand(value, turn.inward) for value in node.inputs[: len(turn.axes.operands)] if value]
+        operands = [self._operand(value, turn.inward) for value in node.inputs[: turn.axes.operands] if value]
         for old, new in zip(filter(None, node.outputs), turn_node(self._op, node, turn, operands)):
-            if new.const is None and new.type.values is None and new not in operands:
+            if new.producer and new.type.values is None and new not in operands:
+                self.copies[node] = new.producer
                 # Inference would give new names to sizes that depend on data.
                 new.type = tensor_type(old.type.elem_type, permuted(old.shape, turn.outward))
-            self._forms[self._region.net_of[old]] = {rearranged(plain_form(old.shape), turn.outward): new}
+            self._forms[self._nets.of[old]] = {rearranged(plain_form(old.shape), turn.outward): new}
 
     def _operand(self, value: Value, perm: Perm) -> Value:
-        net = self._region.net_of.get(value)
+        net = self._nets.of.get(value)
         if net is None:
             form = plain_form(value.shape)
             return convert(self._op, value, form, rearranged(form, perm))
@@ -100,9 +105,7 @@ class Turning:
 
     def _serve_others(self, net: Net) -> None:
         wanted = set(net.outside)
-        for port in net.ports:
-            if port.node not in self._turned and port.node is not net.root.producer:
-                wanted.update(member for member in net.members if port.node in member.uses)
+        wanted.update(member for node, member, _ in net.ports if node not in self._turned and node in member.uses)
         if net.root.producer in self._turned:
             for member, form in net.members.items():
                 if member in wanted:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 from onnxwright.dim import anonymous
@@ -29,8 +30,8 @@ Parameter: TypeAlias = str | int
 class Axes:
     """A perm here is that of the operands, unless it is said to be that of the outputs."""
 
-    operands: Sequence[int] = (0,)
-    """The inputs that hold data. Several of them broadcast."""
+    operands: int = 1
+    """How many inputs, from the first on, hold data. Several of them broadcast."""
     links: tuple[Labels, Labels] | None = None
     """The axes of the one operand and of the output, where these are not the same."""
     naming: Mapping[Parameter, int | Sequence[int]] = field(default_factory=dict)
@@ -40,6 +41,8 @@ class Axes:
     accepts: Callable[[Perm], bool] = lambda _: True
     is_slow: Callable[[Perm], bool] = lambda _: False
     """Whether runtimes lose as much by the change as two transposes of the output cost."""
+    swaps: Callable[[Perm], bool] = lambda _: False
+    """Whether the operands must change places."""
     rounds: bool = False
     """Whether another order may change some bit of a floating-point result."""
 
@@ -56,7 +59,7 @@ def _carry(perm: Perm, here: Labels, there: Labels) -> Perm | None:
     """Axes that only the other side has keep their places."""
     place = {label: index for index, label in enumerate([label for axis in perm for label in here[axis]])}
     linked = [axis for axis, labels in enumerate(there) if labels]
-    if any(place[b] != place[a] + 1 for labels in there for a, b in zip(labels, labels[1:])):
+    if any(place[b] != place[a] + 1 for labels in there for a, b in pairwise(labels)):
         return None
     ordered = iter(sorted(linked, key=lambda axis: place[there[axis][0]]))
     return tuple([next(ordered) if labels else axis for axis, labels in enumerate(there)])
@@ -112,7 +115,7 @@ def _apply(
     call = Call(op, attrs, opset, inputs, output_count, Facts(), partial(anonymous, "axis"))
     try:
         axes = _rules[op](call, output)
-        ranks = [len(call.shape(index)) for index in axes.operands] if axes else ()
+        ranks = [len(call.shape(index)) for index in range(axes.operands)] if axes else ()
     except (Unknown, Contradiction, KeyError):
         return None
     return axes if axes and (axes.links or max(ranks) <= len(output)) else None

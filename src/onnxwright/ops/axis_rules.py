@@ -26,7 +26,7 @@ def unary_axes(call: Call, output: Shape) -> Axes:
 
 @axis_rule(*BINARY, *VARIADIC, *COMPARISONS, "Where")
 def broadcasting_axes(call: Call, output: Shape) -> Axes:
-    return Axes(range(len(call.inputs)), rounds=call.op not in _SAME_IN_EVERY_LANE)
+    return Axes(len(call.inputs), rounds=call.op not in _SAME_IN_EVERY_LANE)
 
 
 # >>> views
@@ -83,7 +83,7 @@ def cumulative_sum_axes(call: Call, output: Shape) -> Axes:
 
 @axis_rule("Concat", "Split")
 def joining_axes(call: Call, output: Shape) -> Axes:
-    operands = range(len(call.inputs) if call.op == "Concat" else 1)
+    operands = len(call.inputs) if call.op == "Concat" else 1
     return Axes(operands, naming={"axis": call.axis(call.attrs.get("axis", 0), len(output))})
 
 
@@ -129,7 +129,9 @@ def mat_mul_axes(call: Call, output: Shape) -> Axes | None:
         return None
     if len(call.shape(1)) == 2:  # Each row is multiplied on its own.
         return Axes(accepts=keeps_last(1), rounds=True)
-    return Axes((0, 1), accepts=keeps_last(2))
+    rows, columns = len(output) - 2, len(output) - 1
+    orders = (rows, columns), (columns, rows)  # The transpose of a product is that of the transposes, in reverse.
+    return Axes(2, accepts=lambda perm: perm[-2:] in orders, swaps=lambda perm: perm[-1] == rows, rounds=True)
 
 
 @axis_rule("QuantizeLinear", "DequantizeLinear")

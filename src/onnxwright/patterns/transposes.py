@@ -173,4 +173,5 @@ def swap_matmul_operands(op: Draft, a: Value, b: Value, p: Ints, q: Ints, r: Int
     """Transpose(Transpose(a) @ Transpose(b)) = b @ a, with what else the three do moved into the operands"""
     rank = len(r)
     require(len(p) == len(q) == rank >= 2 and r[-2:] == (rank - 1, rank - 2), "the result's matrices are not swapped")
+    require(not _is_quantized(a, b), "the product is quantized")
     return op.MatMul(op.Transpose(b, perm=[q[axis] for axis in r]), op.Transpose(a, perm=[p[axis] for axis in r]))
