@@ -6,6 +6,7 @@ from onnxwright.api.options import Options
 from onnxwright.api.rules import STANDARD, Rule
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import UsageError
+from onnxwright.patterns.transformers import requested
 
 TARGETS = ("onnxruntime",)
 DTYPES = ("float16",)
@@ -25,6 +26,7 @@ def prepare(builder: GraphBuilder, options: Options) -> list[Rule]:
         from onnxwright.passes.opset import raise_opset
 
         raise_opset(builder, options.opset)
+        rules += requested.RULES
     if options.target:
         from onnxwright import targets
 
@@ -41,7 +43,7 @@ def optional_rules() -> list[Rule]:
     from onnxwright import targets
     from onnxwright.passes.precision import ConvertToFloat16
 
-    return [*targets.RULES, ConvertToFloat16()]
+    return [*requested.RULES, *targets.RULES, ConvertToFloat16()]
 
 
 def tunable_groups(options: Options) -> dict[str, tuple[str, ...]]:
