@@ -6,7 +6,7 @@ from math import isclose, pi, sqrt
 
 import numpy as np
 
-from onnxwright.patterns.algebra.guards import FLOATS, NARROW_FLOATS, made_by, only_reader
+from onnxwright.patterns.algebra.guards import FLOATS, NARROW_FLOATS, made_by, only_reader, require_smooth_readers
 from onnxwright.patterns.algebra.maps import Affine, applied, channel_values, epsilon, read_step
 from onnxwright.patterns.algebra.polynomials import OPERATORS, Polynomial, expand, ratio
 from onnxwright.patterns.comparisons import read_clamp
@@ -48,6 +48,7 @@ def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value]
     require(factor and isclose(factor, 1, rel_tol=tolerance) and y.shape == x.shape, "the formula is not Gelu's")
     inner = [node.output for node in nodes if node.output is not y]
     require(all(use is root or use in nodes for value in inner for use in value.uses), "an inner value is shared")
+    require_smooth_readers(op, y)
     if op.opset >= 20:
         return {y: op.Gelu(x, approximate="tanh" if root.op == "Tanh" else None)}
     if _is_fused_spelling(root, x, y, nodes):
@@ -105,11 +106,14 @@ def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
     opset=7,
     rounds=True,
 )
-def recognize_hard_sigmoid(op: Draft, clip: Node, step: Node | None, c: float | None, x: Value | None) -> Value:
+def recognize_hard_sigmoid(
+    op: Draft, root: Node, clip: Node, step: Node | None, c: float | None, x: Value | None
+) -> Value:
     """Clip(x + 3, 0, 6) / 6 = HardSigmoid(x), with any slope and offset, and with a factor before the division"""
     factor = 1.0 if step is None or c is None else c if step.op == "Mul" else c and 1 / c
     gate, height = _hard_sigmoid(op, clip)
     require(isclose(factor * height, 1, rel_tol=_tolerance(gate)), "the gate does not end at 1")
+    require_smooth_readers(op, root.output)
     return gate if x is None else op.Mul(x, gate)
 
 
@@ -125,12 +129,15 @@ def recognize_hard_swish(op: Draft, x: Value, alpha: float) -> Value:
     "Where((Less | LessOrEqual)(x, 0), x * slope, x)",
     "Relu(x) + Min(x, 0) * slope",
     "(Add | Sub)(Relu(x), Relu(negated := -x) * slope)",
-    "Max(x, x * slope)",
-    opset=7,
+    "Max(x, x * slope) | PRelu(x, slope)",
+    opset=8,
     rounds=True,
 )
-def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated: Value | None) -> Value:
-    """Where(x > 0, x, x * c) = LeakyRelu(x), or PRelu(x, c) with a slope for each channel; also with Relu or Max"""
+def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated: Value | None) -> Value | None:
+    """Where(x > 0, x, x * c) = LeakyRelu(x), or Max(x, x * c) with a slope for each channel; also spelled with Relu
+
+    `PRelu` would be one node, but in onnxruntime it takes eight times as long as the spelling with `Relu`.
+    """
     require(x.elem_type in NARROW_FLOATS, "runtimes may lack the kernel")
     require(x.shape == root.output.shape, "the slope enlarges the result")
     if negated is not None and root.op == "Add":
@@ -138,17 +145,30 @@ def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated:
     slopes = channel_values(slope)
     if slopes is None or not np.isfinite(slopes).all():
         raise Declined("the slope is not a finite number for each channel")
-    require(root.op != "Max" or ((slopes > 0) & (slopes <= 1)).all(), "the maximum picks the other side")
-    return op.PRelu(x, slope) if slopes.ndim else op.LeakyRelu(x, alpha=float(slopes))  # type: ignore[no-any-return]
+    # With a slope of 0 the maximum would make NaN of an infinite input.
+    is_maximum = ((slopes <= 1) & (slopes != 0)).all()
+    require(is_maximum or root.op != "Max", "the maximum picks the other side")
+    if not slopes.ndim:
+        return op.LeakyRelu(x, alpha=float(slopes))  # type: ignore[no-any-return]
+    if root.op in ("Max", "PRelu"):
+        return None
+    if is_maximum:
+        return op.Max(x, op.Mul(x, slope))  # type: ignore[no-any-return]
+    if root.op == "Where":
+        return op.PRelu(x, slope)  # type: ignore[no-any-return]
+    return negated and op.Add(op.Relu(x), op.Mul(op.Min(x, 0), slope))
 
 
 @pattern(
-    "(e := Exp(x - ReduceMax(x, axes=axes, keepdims=1))) / ReduceSum(e, axes=axes, keepdims=1)", opset=7, rounds=True
+    "(e := Exp(x - ReduceMax(x, ..., axes=axes, keepdims=1))) / ReduceSum(e, ..., axes=axes, keepdims=1)",
+    opset=7,
+    rounds=True,
 )
-def recognize_softmax(op: Draft, x: Value, axes: Ints) -> Value:
+def recognize_softmax(op: Draft, root: Node, x: Value, axes: Ints) -> Value:
     """e / ReduceSum(e) = Softmax(x), where e = Exp(x - ReduceMax(x))"""
     require(x.elem_type in FLOATS and len(axes) == 1, "Softmax works on floats, along one axis")
     require(op.opset >= 13 or axes[0] == x.rank - 1, "this opset's Softmax spans all later axes")
+    require_smooth_readers(op, root.output)
     return op.Softmax(x, axis=axes[0])  # type: ignore[no-any-return]
 
 

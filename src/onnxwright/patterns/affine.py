@@ -30,7 +30,7 @@ class _Absorption:
         """Each after those that it reads."""
 
     def reaches_constants(self, value: Value | None, affine: Affine) -> bool:
-        if value is None or not (affine.scales or affine.shifts):
+        if value is None:
             return True
         if value.const is not None:
             return value.const.is_small or len(value.uses) == 1
@@ -41,14 +41,15 @@ class _Absorption:
             return self._steps[node][0] is value and self._steps[node][1].equals(affine)
         if self._visits > _MAX_VISITS or len(value.uses) > _MAX_READERS:
             return False
-        if (node.op != "Split" and value is not node.outputs[0]) or (
-            (affine.axis and value.shape[affine.axis :][:1] != (affine.scale.size,)) or -affine.axis > value.rank
-        ):
+        if node.op != "Split" and value is not node.outputs[0]:
+            return False
+        if affine.axis and (value.rank < -affine.axis or value.shape[affine.axis] != affine.scale.size):
             return False
         before = dict(self._steps)
         for route in ROUTERS[node.op](self._op, node, value, affine):
-            if all(self.reaches_constants(node.input(index), map_) for index, map_ in route.items()):
-                self._steps[node] = value, affine, route
+            changes = {index: map_ for index, map_ in route.items() if map_.scales or map_.shifts}
+            if all(self.reaches_constants(node.input(index), map_) for index, map_ in changes.items()):
+                self._steps[node] = value, affine, changes
                 return True
             self._steps = dict(before)
         return False
@@ -65,15 +66,18 @@ class _Absorption:
 
     def rebuild(self) -> tuple[dict[Value, Value], dict[Value, Value]]:
         """The new form of each changed value, and of the other outputs of those nodes."""
-        op, changed, same = self._op, {}, {}
+        op = self._op
+        changed: dict[Value, Value] = {}
+        same: dict[Value, Value] = {}
         for node, (value, _, route) in self._steps.items():
-            inputs = [*node.inputs, *[None] * (max(route) + 1 - len(node.inputs))]
+            inputs = [read and same.get(read, read) for read in node.inputs]
+            inputs += [None] * (max(route, default=0) + 1 - len(inputs))
             for index, affine in route.items():
-                old = inputs[index]
+                old = node.input(index)
                 if old is None:
                     inputs[index] = _new_bias(op, node, affine)
                 else:
-                    inputs[index] = applied(op, old, affine) if old.const else changed.get(old, old)
+                    inputs[index] = applied(op, old, affine) if old.const else changed[old]
             results = op.Gemm(*inputs) if node.op == "MatMul" and len(inputs) == 3 else op.rebuild(node, *inputs)
             for old, new in zip(node.outputs, results if isinstance(results, tuple) else [results]):
                 if old is not None:
@@ -134,7 +138,7 @@ def fold_affine_into_consumer(op: Draft, root: Node, read: Value, w: Const) -> V
     if not count or w.rank < 2 or (root.op == "Gemm" and op.get(root, "transA")):
         return None
     require_smooth_readers(op, root.output)
-    if affine.shifts and not _takes_shift(op, root, affine, count):
+    if affine.shifts and not _takes_shift(op, root, w, affine, count):
         require(count > 1 and affine.scale.all() and x.elem_type != TensorProto.FLOAT16, "the shift has to stay")
         x, affine = op.Add(x, rounded(op, affine.shift / affine.scale, x.elem_type)), affine.linear
     for move in moves:
@@ -150,7 +154,7 @@ def fold_affine_into_consumer(op: Draft, root: Node, read: Value, w: Const) -> V
 
 
 def _is_private(node: Node, root: Node) -> bool:
-    return node.graph is root.graph and len(node.output.uses) == 1
+    return node is root or (node.graph is root.graph and len(node.output.uses) == 1)
 
 
 def _steps_to(op: Draft, value: Value, root: Node) -> tuple[Value, Affine, int]:
@@ -164,13 +168,13 @@ def _steps_to(op: Draft, value: Value, root: Node) -> tuple[Value, Affine, int]:
     return value, total, count
 
 
-def _takes_shift(op: Draft, root: Node, affine: Affine, count: int) -> bool:
-    # A large shift cancels a large mean, and afterwards that would cost the product its precision.
-    if abs(affine.shift).max() > epsilon(root.output.elem_type) ** (-1 / 3):
+def _takes_shift(op: Draft, root: Node, w: Value, affine: Affine, count: int) -> bool:
+    if abs(affine.shift).max() > _largest_mean(root.output.elem_type):
         return False
     if root.op == "MatMul":
         reader = only_reader(root.output)
-        return count > 1 or (reader is not None and reader.op == "Add" and read_step(op, reader) is not None)
+        has_bias = reader is not None and reader.op == "Add" and read_step(op, reader) is not None
+        return has_bias or (count > 1 and op.proves_ge(2 * w.shape[-2], w.shape[-1]))
     if root.op == "ConvTranspose" or ((bias := root.input(2)) and bias.const is None):
         return False
     if root.op == "Gemm":
@@ -204,13 +208,15 @@ def _with_input_map(op: Draft, root: Node, x: Value, w: Value, affine: Affine) -
     return op.rebuild(root, x, weights, folded(op.Add(bias, response) if bias else response))  # type: ignore[no-any-return]
 
 
-@pattern("(left := (Mul | Div)(_, _)) @ (right := (Mul | Div)(_, _))", opset=7, rounds=True)
+@pattern("(MatMul | Mul)(left := (Mul | Div)(_, _), right := (Mul | Div)(_, _))", opset=7, rounds=True)
 def merge_product_scales(op: Draft, root: Node, left: Node, right: Node) -> Value | None:
-    """(a * s) @ (b * t) = (a * st) @ b"""
-    first, second = read_step(op, left), read_step(op, right)
-    if first is None or second is None or first[1].axis or second[1].axis:
+    """(a * s) @ (b * t) = (a * st) @ b, and likewise for an element-wise product"""
+    first = read_step(op, left)
+    second = first and read_step(op, right)
+    if first is None or second is None or left is right or first[1].axis or second[1].axis:
         return None
     require(root.output.elem_type != TensorProto.FLOAT16, "a factor could leave the range of float16")
+    require_smooth_readers(op, root.output)
     scale = rounded(op, first[1].scale * second[1].scale, root.output.elem_type)
     return op.rebuild(root, op.Mul(first[0], scale), second[0])  # type: ignore[no-any-return]
 
@@ -220,3 +226,29 @@ def remove_neutral_batch_norm(op: Draft, root: Node, x: Value) -> Value | None:
     """BatchNormalization(x) = x, where it scales by 1 and shifts by 0"""
     step = read_step(op, root)
     return x if step and not step[1].shifts and (step[1].scale.astype(dtype_of(x.elem_type)) == 1).all() else None
+
+
+_SPATIAL = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool"})
+
+
+@pattern(
+    "(Add | Sub)((Mul | Div)(_, _), _)", "(Mul | Div)((Add | Sub)(_, _), _)", opset=9, rounds=True, stage=Stage.LATE
+)
+def affine_as_batch_norm(op: Draft, root: Node) -> Value | None:
+    """x * s + t = BatchNormalization(x) before a convolution or pool: one pass, in the runtime's own layout"""
+    if root.output.type.elem_type != TensorProto.FLOAT or _SPATIAL.isdisjoint(node.op for node in root.output.uses):
+        return None
+    x, affine, count = _steps_to(op, root.output, root)
+    if count < 2 or affine.axis not in (0, 1 - x.rank):
+        return None
+    require(isinstance(x.shape[1], int) and x.shape[1], "the number of channels is not known")
+    require(abs(affine.shift).max() <= _largest_mean(x.elem_type), "the shift cancels a large mean")
+    require_smooth_readers(op, root.output)
+    scale, shift = (part.ravel() for part in affine)
+    vectors = [rounded(op, np.resize(part, x.shape[1]), x.elem_type) for part in (scale, shift, 0, 1)]
+    return op.BatchNormalization(x, *vectors, epsilon=0.0)  # type: ignore[no-any-return]
+
+
+def _largest_mean(elem_type: int) -> float:
+    """A shift that comes first cancels a mean at no loss. Applied after a product, a large one costs precision."""
+    return float(epsilon(elem_type) ** (-1 / 3))

@@ -81,6 +81,13 @@ def merge_integer_steps(op: Draft, root: Node, x: Value, a: Const, b: Const) -> 
     return op.rebuild(root, x, merged)  # type: ignore[no-any-return]
 
 
+@pattern("(masked := _ * (mask := Cast(p, ...))) * mask", opset=7, shared=True)
+def remove_repeated_mask(op: Draft, masked: Value, p: Value) -> Value:
+    """(x * m) * m = x * m, where m holds only 0 and 1"""
+    require(p.elem_type == TensorProto.BOOL, "the mask may hold other numbers")
+    return masked
+
+
 @pattern("a * (Reciprocal(b) | 1 / b)", opset=7, rounds=True)
 def divide_by_reciprocal(op: Draft, root: Node, a: Value, b: Value) -> Value:
     """a * (1 / b) = a / b"""
@@ -108,7 +115,7 @@ def power_as_root(op: Draft, root: Node, v: Value, a: Value | None) -> Value:
     return op.Sqrt(v) if a is None else op.Div(a, op.Sqrt(v))  # type: ignore[no-any-return]
 
 
-@pattern("(Mul | Div)(ReduceSum(x, axes=axes, keepdims=keep), c)", opset=7, rounds=True)
+@pattern("(Mul | Div)(ReduceSum(x, ..., axes=axes, keepdims=keep), c)", opset=7, rounds=True)
 def scaled_sum_as_mean(op: Draft, root: Node, x: Value, axes: Ints, keep: int, c: float) -> Value:
     """ReduceSum(x) / n = ReduceMean(x), where the sum has n terms"""
     sizes = [x.shape[axis] for axis in axes]

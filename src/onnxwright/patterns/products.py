@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnxwright.patterns.algebra.guards import FLOATS, require_smooth_readers
+from onnxwright.patterns.algebra.guards import FLOATS, made_by, require_smooth_readers
 from onnxwright.patterns.algebra.maps import Affine, applied, folded
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
@@ -16,6 +16,7 @@ def fuse_gemm(op: Draft, root: Node, product: Node, a: Value, b: Value, z: Value
     if a.rank != 2 or b.rank != 2 or bias is not None:
         return None
     require(a.elem_type in FLOATS, "runtimes may lack the kernel")
+    require(not made_by(b, "DequantizeLinear"), "runtimes look for a MatMul with quantized weights")
     require(root.output.shape == product.output.shape, "the addend enlarges the result")
     shape = product.output.shape
     require(all(size in (1, full) for size, full in zip(z.shape[::-1], shape[::-1])), "the addend may not fit")
@@ -56,6 +57,15 @@ def merge_products(op: Draft, root: Node, x: Value, v: Const, w: Const) -> Value
     require(rows * columns <= middle * (rows + columns), "the pair is a bottleneck, and cheaper")
     require_smooth_readers(op, root.output)
     return op.rebuild(root, x, folded(op.MatMul(v, w)))  # type: ignore[no-any-return]
+
+
+@pattern("a @ b", opset=7, rounds=True)
+def outer_product_as_mul(op: Draft, a: Value, b: Value) -> Value | None:
+    """a @ b = a * b, where each sum has one term"""
+    if a.shape[-1:] != (1,) or a.rank < 2 or b.shape[-2:-1] != (1,) or a.elem_type not in FLOATS:
+        return None
+    require(not made_by(b, "DequantizeLinear"), "runtimes look for a MatMul with quantized weights")
+    return op.Mul(a, b)  # type: ignore[no-any-return]
 
 
 @pattern("Einsum(a, b, equation=equation)", opset=12, rounds=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
+from onnxwright.ir.graph import Position
 from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.views import VIEWS
 
@@ -15,12 +16,13 @@ NARROW_FLOATS = FLOATS - {TensorProto.DOUBLE}
 _JUMPS = frozenset({
     "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Range", "Round", "Sign",
 })  # fmt: skip
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _CARRIERS = VIEWS | {"Abs", "Add", "Cast", "Clip", "Concat", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sub", "Where"}
 
 
-def _has_quantizers(op: Draft) -> bool:
-    nodes = (node for graph in op.model.graph.walk() for node in graph.nodes)
-    return any(node.op in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes)
+def _last_quantizer(op: Draft) -> Position:
+    nodes = (node for graph in op.model.graph.walk() for node in graph.nodes if node.op in _QUANTIZERS)
+    return max((node.order() for node in nodes if node.inputs[0] and not node.inputs[0].const), default=())
 
 
 def require_smooth_readers(op: Draft, value: Value) -> None:
@@ -28,7 +30,8 @@ def require_smooth_readers(op: Draft, value: Value) -> None:
 
     Among quantizers some element always does, and each later one spreads that further.
     """
-    require(not op.state(_has_quantizers), "the model quantizes its activations")
+    last = op.state(_last_quantizer)
+    require(not last or (value.producer and value.producer.order() > last), "later activations are quantized")
     values = [value]
     for _ in range(4):
         carriers = []

@@ -79,7 +79,7 @@ def _matmul(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
     if affine.shifts:
         if ranks == [2, 2] and affine.axis in (0, -1):
             yield {1: affine.linear, 2: affine}  # It becomes a Gemm.
-    elif not affine.axis or min(ranks) >= 2:
+    elif not affine.axis or (affine.axis >= -2 and min(ranks) >= 2):
         contracted = (-1, -2)
         yield from ({index: affine} for index in _factors(node) if affine.axis != contracted[index])
 
@@ -112,7 +112,7 @@ def _sum(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
 
 
 def _keeps_shift(term: Array, affine: Affine, y: Value) -> bool:
-    """In `(1 - p) + 1e-9` the small term is what keeps a logarithm finite, and in `(x + 2**23) - 1` the large one rounds."""
+    """In `(1 - p) + 1e-9` the small term keeps a logarithm finite, and in `(x + 2**23) - 1` the large one rounds."""
     step, shift = abs(term * affine.scale) * epsilon(y.elem_type), abs(affine.shift)
     return bool(np.all((shift == 0) | (shift >= 64 * step)) and abs(term).max() * epsilon(y.elem_type) <= 1 / 8)
 
@@ -124,7 +124,8 @@ def _negation(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route
 
 @_routes("Relu", "LeakyRelu", "PRelu", "MaxPool", "GlobalMaxPool")
 def _positively_homogeneous(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
-    if not affine.shifts and (affine.scale > 0).all() and ("Pool" not in node.op or affine.axis in (0, 1 - y.rank)):
+    fits = "Pool" not in node.op or (affine.axis in (0, 1 - y.rank) and len(node.outputs) == 1)
+    if fits and not affine.shifts and (affine.scale > 0).all():
         yield {0: affine}
 
 
