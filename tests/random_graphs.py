@@ -149,7 +149,7 @@ class Grower:
             entries[axis - 1 : axis + 1] = [(axis - 1, axis)]
         else:
             self.rng.shuffle(entries)
-        if self.rng.random() < 0.3:
+        if self.rng.random() < 0.3 and 0 not in shape:  # The specification forbids -1 beside 0.
             entries[self.rng.randrange(len(entries))] = -1
         return self.op.Reshape(x, self.sizes(x, entries), allowzero=self.rng.choice([None, None, 1]))
 

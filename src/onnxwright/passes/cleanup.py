@@ -67,32 +67,41 @@ class RemoveDuplicateInitializers(GraphPass):
 
 
 class _Originals:
-    """Remembers what it has compared, so that a weight is sampled once, and only if another has its shape."""
+    """Remembers each constant's bucket, so that a weight is sampled once, and only if another has its shape."""
 
     def __init__(self, op: Draft) -> None:
-        self._known: set[Value] = set()
+        self._bucket_of: dict[Value, list[Value]] = {}
         self._buckets: defaultdict[Hashable, list[Value]] = defaultdict(list)
-        self._first_of_shape: dict[Hashable, Value | None] = {}
+        self._compared: dict[Value, int] = {}
+        self._first_of_shape: dict[Hashable, Value] = {}
 
     def original(self, value: Value) -> Value:
+        """The constant that can stand for this one: an equal one of an outer graph, or an earlier one of its own."""
+        bucket = self._bucket_of.get(value) or self._sort_in(value)
+        if len(bucket) > self._compared.get(value, 1):
+            assert value.const is not None
+            self._compared[value] = len(bucket)
+            for graph in reversed(list(value.graph.scopes())):
+                for other in bucket:
+                    if other is value and graph is value.graph:
+                        break
+                    if other.graph is graph and other.alive and other.const and same_contents(other.const, value.const):
+                        return other
+        return value
+
+    def _sort_in(self, value: Value) -> list[Value]:
         tensor = value.const
-        if value in self._known or tensor is None:
-            return value
-        if tensor.is_small:
-            bucket = self._buckets[tensor.key()]
-        else:
+        assert tensor is not None
+        if not tensor.is_small:
             first = self._first_of_shape.setdefault((tensor.elem_type, tensor.shape), value)
             if first is value:
-                self._known.add(value)
-                return value
-            if first is not None and first.const is not None:
-                self._buckets[sample_key(first.const)].append(first)
-                self._first_of_shape[tensor.elem_type, tensor.shape] = None
-            bucket = self._buckets[sample_key(tensor)]
-        for other in bucket:
-            visible = other.alive and other.graph in value.graph.scopes()
-            if visible and other.const and (tensor.is_small or same_contents(other.const, tensor)):
-                return other
+                return []
+            if first not in self._bucket_of:
+                self._enter(first)
+        return self._enter(value)
+
+    def _enter(self, value: Value) -> list[Value]:
+        assert value.const is not None
+        bucket = self._bucket_of[value] = self._buckets[sample_key(value.const)]
         bucket.append(value)
-        self._known.add(value)
-        return value
+        return bucket

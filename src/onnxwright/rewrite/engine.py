@@ -16,6 +16,7 @@ from onnxwright.rewrite.draft import Draft
 from onnxwright.rewrite.matcher import Outline, Program, Step, outline
 from onnxwright.rewrite.pattern import Pass, Pattern, Stage
 from onnxwright.rewrite.report import PatternStatistics, Report
+from onnxwright.rewrite.signature import is_ours
 from onnxwright.rewrite.worklist import Worklist, all_nodes
 
 RECORDS_PER_NODE = 20
@@ -57,7 +58,8 @@ class Engine:
             for _ in range(MAX_ROUNDS):
                 before = len(builder.rewrites)
                 for index in stages.values():
-                    self._run_stage(index)
+                    if index.stage is not Stage.SETTLED or len(builder.rewrites) == before:
+                        self._run_stage(index)
                 if len(builder.rewrites) == before:
                     return
             raise self._looping()
@@ -106,7 +108,7 @@ class Engine:
         try:
             graph_pass.run(self._builder)
         except Exception as error:
-            if isinstance(error, OnnxwrightError) and type(graph_pass).__module__.startswith("onnxwright."):
+            if isinstance(error, OnnxwrightError) and is_ours(type(graph_pass)):
                 raise
             raise PatternError(f"pass {graph_pass.name} raised {type(error).__name__}: {error}") from error
         statistics.attempts += 1

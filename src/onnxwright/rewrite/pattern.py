@@ -12,7 +12,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.errors import PatternError
 from onnxwright.ir import Value
 from onnxwright.rewrite.matcher import CONTEXT, Outline, Program, Slots, Step
-from onnxwright.rewrite.signature import parameters
+from onnxwright.rewrite.signature import is_ours, parameters
 from onnxwright.rewrite.syntax import parse_forms
 
 Outcome: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | None
@@ -29,6 +29,8 @@ class Stage(IntEnum):
     LATE = 3
     """For forms that are compact or quick, but hide from other patterns what they would match."""
     TARGET = 4
+    SETTLED = 5
+    """Only in a round in which nothing else has changed, so it sees the finished graph."""
 
 
 @runtime_checkable
@@ -62,7 +64,7 @@ class Pattern:
         self.steps = [self.link(program) for program in self.programs]
         forms = [program.form for program in self.programs if isinstance(program.form, tuple)]
         self.roots = frozenset(op for form in forms for op in form[0].ops) if len(forms) == len(self.programs) else None
-        self.is_standard = self.function.__module__.startswith("onnxwright.")
+        self.is_standard = is_ours(self.function)
 
     @property
     def doc(self) -> str:

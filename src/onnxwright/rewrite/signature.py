@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from enum import Enum
-from types import NoneType, UnionType
+from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 from onnxwright.errors import PatternError
@@ -45,14 +45,32 @@ _KINDS: dict[Any, Kind] = {
 
 def parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
     """Those after the first, which is the `op`."""
-    try:
-        hints = get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise PatternError(f"an annotation cannot be read: {error}") from None
-    names = list(inspect.signature(function).parameters)
-    if not names:
+    formals = list(inspect.signature(function).parameters.values())
+    if not formals:
         raise PatternError("its first parameter must take the `op` that makes nodes")
-    return {name: _parameter(hints.get(name)) for name in names[1:]}
+    return {formal.name: _parameter(_resolved(formal.annotation, function)) for formal in formals[1:]}
+
+
+_OWN_HINTS: dict[str, Any] = {}
+"""The standard patterns share a few annotations, which would take long to evaluate for each."""
+
+
+def _resolved(hint: Any, function: Callable[..., Any]) -> Any:
+    if not isinstance(hint, str):
+        return hint
+    known = _OWN_HINTS if is_ours(function) else {}
+    if hint not in known:
+        try:
+            holder = SimpleNamespace(__annotations__={"hint": hint})
+            known[hint] = get_type_hints(holder, function.__globals__, include_extras=True)["hint"]
+        except NameError as error:
+            raise PatternError(f"an annotation cannot be read: {error}") from None
+    return known[hint]
+
+
+def is_ours(definition: Callable[..., Any]) -> bool:
+    """Whether a function or class comes with onnxwright."""
+    return definition.__module__.startswith("onnxwright.")
 
 
 def _parameter(hint: Any) -> Parameter:
