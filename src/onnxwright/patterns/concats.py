@@ -75,33 +75,40 @@ def rejoin_pieces(op: Draft, root: Node, parts: list[Value], axis: int) -> Value
 def _rejoined(op: Draft, parts: list[Value], axis: int) -> Iterator[Value]:
     index = 0
     while index < len(parts):
-        part, node, count = parts[index], parts[index].producer, 1
-        if node is not None and node.op in ("Split", "Slice") and (whole := node.inputs[0]):
-            if node.op == "Slice":
-                part, count = _adjacent_slices(op, whole, parts, index, axis)
-            elif part is node.outputs[0] and parts[index : index + len(node.outputs)] == list(node.outputs):
-                part, count = (whole, len(node.outputs)) if op.get(node, "axis") == axis else (part, 1)
-        yield part
+        node, count = parts[index].producer, 1
+        whole = node.inputs[0] if node and node.op in ("Split", "Slice") else None
+        if node and whole and node.op == "Slice" and (spans := _adjacent_spans(op, whole, parts, index, axis)):
+            count, cut = len(spans), Cut(spans[0].start, spans[-1].stop)
+            if cut.end - cut.start == whole.shape[axis]:
+                yield whole
+            elif count > 1 and all(len(part.uses) == 1 for part in parts[index : index + count]):
+                yield sliced(op, whole, {axis: cut})
+            else:
+                yield from parts[index : index + count]
+        elif node and whole and node.op == "Split" and _has_all_pieces(op, node, parts, index, axis):
+            count = len(node.outputs)
+            yield whole
+        else:
+            yield parts[index]
         index += count
 
 
-def _adjacent_slices(op: Draft, whole: Value, parts: list[Value], first: int, axis: int) -> tuple[Value, int]:
-    """What the slices of `whole` from `parts[first]` on amount to, and how many they are."""
-    nodes: list[Node] = []
+def _has_all_pieces(op: Draft, split: Node, parts: list[Value], first: int, axis: int) -> bool:
+    pieces = split.outputs
+    is_run = parts[first] is pieces[0] and parts[first : first + len(pieces)] == list(pieces)
+    return is_run and op.get(split, "axis") == axis
+
+
+def _adjacent_spans(op: Draft, whole: Value, parts: list[Value], first: int, axis: int) -> list[range]:
+    """What the parts from `first` on take of `whole`, for as long as each starts where the last one ends."""
     spans: list[range] = []
     for index in range(first, len(parts)):
         node = parts[index].producer
         span = node and node.op == "Slice" and node.inputs[0] is whole and span_of(op, node, axis)
-        if not node or not span or (spans and spans[-1].stop != span.start):
+        if not span or (spans and spans[-1].stop != span.start):
             break
-        nodes.append(node)
         spans.append(span)
-    if len(spans) > 1:
-        if spans[-1].stop - spans[0].start == whole.shape[axis]:
-            return whole, len(spans)
-        if all(len(node.output.uses) == 1 for node in nodes):
-            return sliced(op, whole, {axis: Cut(spans[0].start, spans[-1].stop)}), len(spans)
-    return parts[first], 1
+    return spans
 
 
 def _offsets(parts: list[Value], axis: int) -> list[Dim]:
@@ -215,7 +222,7 @@ def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, 
 
 
 @pattern("(turned := Concat(-a, b, axis=axis)) * factor", rounds=True, stage=Stage.LATE)
-def move_sign_to_factor(op: Draft, turned: Node, a: Value, b: Value, axis: int, factor: Value) -> Any:
+def move_sign_to_factor(op: Draft, root: Node, turned: Node, a: Value, b: Value, axis: int, factor: Value) -> Any:
     """Concat(-a, b) * s = Concat(a, b) * (s * signs), where several products share s
 
     This is the "rotate half" of rotary embeddings, in which all layers share one table of sines.
@@ -224,6 +231,8 @@ def move_sign_to_factor(op: Draft, turned: Node, a: Value, b: Value, axis: int, 
     require(axis == a.rank - 1 and dtype.kind == "f", "these are not floats along the last axis")
     require(all(isinstance(size, int) for size in sizes) and factor.shape[-1:] == (sum(sizes),), "s would grow")
     signs = op.constant(np.repeat(np.array([-1, 1], dtype), sizes))  # type: ignore[arg-type]
-    products = [node for node in factor.uses if node.op == "Mul"]
-    require(factor.const or len(products) > 1, "no other product shares the factor")
+    require(
+        factor.const or any(node.op == "Mul" and node is not root for node in factor.uses),
+        "no other product shares the factor",
+    )
     return op.Mul(op.rebuild(turned, a, b), op.Mul(factor, signs))

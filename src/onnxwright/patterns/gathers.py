@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.dim import Dim, product
+from onnxwright.ir import Shape
 from onnxwright.patterns.reshaping import viewed
 from onnxwright.patterns.slices import END, Cut, cuts_of, sliced
 from onnxwright.patterns.views import VIEW
@@ -17,9 +18,8 @@ from onnxwright.rewrite.grids import Grids, read_indices
 from onnxwright.rewrite.operands import elements
 from onnxwright.rewrite.views import VIEWS, constant_view
 
-_WHERE_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
-_MAX_COLUMNS = 16
-"""`Where` visits every column, and `ScatterND` one."""
+_MAX_COPIES = 16
+"""Slices copy the data once more. That pays while there are so many elements for each index that `ScatterND` reads."""
 
 
 def _progression(indices: Value, size: Dim) -> range | None:
@@ -85,18 +85,18 @@ def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, st
     return op.Slice(rows, starts, ends, axes and op.constant(axes, starts.elem_type), part.input(4))
 
 
-def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim]) -> Value:
-    """The first `counts` elements along the axes from `axis` on, of which only the last may be cut short.
-
-    The indices that this stands for are in range. That bounds the last count only if there are any.
-    """
+def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim], shape: Shape) -> Value:
+    """In `shape`, the first `counts` elements on the axes from `axis` on, of which only the last may be cut short."""
     *outer, last = counts
     end = axis + len(outer)
     require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
     if last == x.shape[end]:
-        return x
-    require(op.proves_ge(x.shape[end], last) or all(op.proves_ge(n, 1) for n in outer), "there may be no indices")
-    return op.Gather(x, grids.counter(last), axis=end)  # type: ignore[no-any-return]
+        return viewed(op, x, shape)
+    counter = grids.counter(last)
+    if op.proves_ge(x.shape[end], last) or all(op.proves_ge(size, 1) for size in outer):
+        return viewed(op, op.Gather(x, counter, axis=end), shape)
+    # With an empty batch the source has no index that could be out of range, however short the axis is.
+    return op.view(op.Slice(x, starts=[0], ends=op.Shape(counter), axes=[end]), shape, counter)
 
 
 @pattern("Gather(data, indices := (Range | Add | Unsqueeze | Reshape)(...), axis=axis)", shared=True)
@@ -115,7 +115,7 @@ def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, a
     source = node.inputs[0] if node and node.op in VIEWS and node.inputs[0] else data
     if sizes != counts:
         unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
-        source = _corner(op, grids, viewed(op, source, unfolded), axis, counts)
+        return _corner(op, grids, viewed(op, source, unfolded), axis, counts, shape)
     return viewed(op, source, shape)
 
 
@@ -125,7 +125,7 @@ def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -
     grids, shape = Grids(op), root.output.shape
     box = grids.box(indices)
     require(all(start == 0 for start, _ in box), "the indices do not start at 0")
-    return viewed(op, _corner(op, grids, x, 0, [count for _, count in box]), shape)
+    return _corner(op, grids, x, 0, [count for _, count in box], shape)
 
 
 def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:
@@ -136,21 +136,6 @@ def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[i
     require(len(partial) <= 1, "several axes are written in part")
     block = viewed(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
     return (partial[0], box[partial[0]][0], block) if partial else (None, 0, block)
-
-
-@pattern("ScatterND(data, indices, updates)", rounds=True)
-def scatter_to_where(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
-    """ScatterND(d, one column, u) = Where(that column, u, d), along a short last axis
-
-    onnxruntime's `Where` turns -0 into 0.
-    """
-    if indices.const or data.elem_type not in _WHERE_TYPES:
-        return None
-    axis, start, block = _assigned(op, data, indices, updates)
-    if axis != data.rank - 1 or block.shape[-1] != 1 or not isinstance(size := data.shape[-1], int):
-        return None
-    require(size <= _MAX_COLUMNS and start in range(-size, size), "the axis is long, or the column is not fixed")
-    return op.Where(np.arange(size) == start % size, block, data)  # type: ignore[no-any-return]
 
 
 @pattern("ScatterND(data, indices, updates)")
@@ -164,7 +149,8 @@ def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) ->
         raise Declined("the block is only known at run time")
     start += size if start + count <= 0 else 0
     require(0 <= start <= size - count, "the block wraps around")
-    require(len(indices.uses) == 1 and indices.const is None, "the indices cost nothing more")
+    require(indices.const is None and all(node.op == "ScatterND" for node in indices.uses), "the indices would stay")
+    require(indices.shape[-1] == data.rank and size <= _MAX_COPIES * count, "it writes long rows, or few elements")
     before = [sliced(op, data, {axis: Cut(0, start)})] if start else []
     after = [sliced(op, data, {axis: Cut(start + count, END)})] if start + count < size else []
     return op.Concat(*before, block, *after, axis=axis)  # type: ignore[no-any-return]

@@ -25,8 +25,8 @@ from onnxwright.rewrite.views import VIEWS
 _MOVES = VIEWS | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand"}
 _MAX_STEPS = 24
 _MAX_ROWS = 1 << 16
-_MIN_ROW_BYTES = 32
-"""onnxruntime's `Gather` copies row by row. With single floats for rows it is ten times slower than slices."""
+_MIN_ROW_BYTES = 128
+"""onnxruntime's `Gather` copies row by row. From this length on, it is as quick as one transpose or concatenation."""
 
 
 class _Step(NamedTuple):
@@ -90,23 +90,24 @@ def _common_factor(sizes: list[Dim]) -> Dim:
     return factor
 
 
-def _is_long(row: Dim, x: Value) -> bool:
-    return not isinstance(row, int) or row * dtype_of(x.elem_type).itemsize >= _MIN_ROW_BYTES
-
-
 def _rows(op: Draft, x: Value, result: Shape, steps: dict[Node, _Step]) -> tuple[Value, int]:
     """`x`, or failing that a view of it, with an axis that holds the rows. A view is best shaped like the result."""
     shapes = [(value.shape, step) for node, step in steps.items() for value in data_inputs(node)]
     outer = _common_factor([product(shape[: step.first]) for shape, step in shapes])
     inner = _common_factor([product(shape[step.last :]) for shape, step in shapes])
-    require(_is_long(inner, x), "the rows are too short to gather quickly")
+    copies = max(sum(node.op in ("Transpose", "Concat") for node in steps), 1)
+
+    def is_long(row: Dim) -> bool:
+        return not isinstance(row, int) or row * dtype_of(x.elem_type).itemsize * copies >= _MIN_ROW_BYTES
+
+    require(is_long(inner), "the rows are too short to gather quickly")
     count = _ratio(product(x.shape), outer * inner)
     require(count, "the steps move symbolic axes")
     for shape in (x.shape, result):
         for axis in range(len(shape)):
             head, tail = shape[:axis], shape[axis + 1 :]
             factor = _ratio(outer, product(head)) * _ratio(inner, product(tail))
-            if factor and _is_long(product(tail), x):
+            if factor and is_long(product(tail)):
                 return viewed(op, x, (*head, count * factor, *tail)), axis
     return viewed(op, x, (outer, count, inner)), 1
 

@@ -31,7 +31,7 @@ def data_inputs(node: Node) -> list[Value]:
 def private_ancestors(reader: Node, ops: frozenset[str], limit: int) -> Iterator[Node]:
     """Latest first, the nodes of these operators that serve only `reader`, through each other's data inputs."""
     inside, waiting = {reader}, {value.producer for value in data_inputs(reader)}
-    while len(inside) <= limit:
+    while max(len(inside), len(waiting)) <= limit:
         nodes = [node for node in waiting if node and node.op in ops and node.graph is reader.graph]
         if not nodes:
             return

@@ -56,6 +56,7 @@ def _pieces(op: Draft, node: Node) -> list[Value]:
 @pattern("SequenceAt(sequence, _)")
 def resolve_sequence_at(op: Draft, root: Node, sequence: Value) -> dict[Value, Value]:
     """SequenceAt(s, k) = the tensor that was put there, or an output of Split"""
+    require(sequence.type.items is not None, "the items are only known at run time")
     readers = [node for node in sequence.uses if node.op == "SequenceAt" and node.graph is root.graph]
     positions = {node.output: _position(node) for node in readers}
     items = _items(op, sequence)

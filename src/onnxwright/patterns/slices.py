@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import copysign
 from operator import add
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from onnx import TensorProto
 
 from onnxwright.dim import Dim
-from onnxwright.ir import Shape
+from onnxwright.ir import Graph, Shape
 from onnxwright.ops.spelling import input_index
 from onnxwright.rewrite import Declined, Draft, Ints, Node, Stage, Value, pattern, require
 
@@ -161,24 +161,35 @@ def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
 @pattern("Slice(x, ...)", stage=Stage.LATE)
 def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | None:
     """Slices that share out one axis among them = Split"""
-    if len(x.uses) < 2 or x.type.values is not None or x.const or len(cuts := cuts_of(op, root)) != 1:
+    # One of them acts for all, which keeps many slices linear.
+    if len(x.uses) < 2 or x.type.values is not None or x.const or root is not next(_slices_of(x, root.graph)):
         return None
-    ((axis, cut),) = cuts.items()
-    size = x.shape[axis]
-    if cut.positions(size)[:1] != range(1):
-        return None  # The first piece looks for the others.
     require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each slice with its quantization")
-    starting: dict[int, Value] = {}
-    for node in (root, *sorted(x.uses, key=lambda node: node.position)):
-        if node.op == "Slice" and node.graph is root.graph and (span := span_of(op, node, axis)):
-            starting.setdefault(span.start, node.output)
-    pieces, sizes, reached = [], [], 0
-    while piece := starting.get(reached):
-        pieces.append(piece)
-        sizes.append(piece.shape[axis])
-        reached += sizes[-1]  # type: ignore[assignment]
-    require(reached == size and len(pieces) > 1, "the slices leave a gap")
-    return dict(zip(pieces, op.Split(x, split=sizes, axis=axis, outputs=len(sizes))))
+    nodes = sorted(_slices_of(x, root.graph), key=lambda node: node.position)
+    for axis, size in enumerate(x.shape):
+        shorter = [node for node in nodes if node.output.type.shape and node.output.shape[axis] != size]
+        spans = {span: node.output for node in shorter if (span := span_of(op, node, axis))}
+        if isinstance(size, int) and (cover := _finest_cover(spans, size)):
+            pieces = op.Split(x, split=list(map(len, cover)), axis=axis, outputs=len(cover))
+            return {spans[span]: piece for span, piece in zip(cover, pieces)}
+    raise Declined("the slices leave a gap")
+
+
+def _finest_cover(spans: Iterable[range], size: int) -> list[range]:
+    """The most spans that follow each other from 0 to `size`, or none."""
+    counts, last = {0: 0}, {}
+    for span in sorted(spans, key=lambda span: span.start):
+        if counts.get(span.start, -1) >= counts.get(span.stop, 0):
+            counts[span.stop], last[span.stop] = counts[span.start] + 1, span
+    cover = []
+    while size in last:
+        cover.append(last[size])
+        size = last[size].start
+    return cover[::-1]
+
+
+def _slices_of(x: Value, graph: Graph) -> Iterator[Node]:
+    return (node for node in x.uses if node.op == "Slice" and node.graph is graph and node.inputs[0] is x)
 
 
 def span_of(op: Draft, node: Node, axis: int) -> range | None:
