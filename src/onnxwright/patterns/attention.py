@@ -13,7 +13,7 @@ from onnxwright.dim import Dim
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
 from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
-from onnxwright.patterns.transformers.axes import HEADS, PICKED, Step, results, sources, without_repeats
+from onnxwright.patterns.transformers.axes import HEADS, PICKED, Step, results, sources, transposed, without_repeats
 from onnxwright.patterns.transformers.blocks import SECOND_PRODUCT, find_block
 from onnxwright.patterns.transformers.fusing import fused_attention
 from onnxwright.patterns.transformers.reading import counted, made_once, operands, padded, unscaled
@@ -37,13 +37,13 @@ def group_queries(op: Draft, root: Node) -> Value:
     queries, shape = block.queries, block.steps[0].scores.shape
     require(len(shape) == 4 and not any(node.op in VIEWS for node, _ in block.steps), "the scores are not by head")
     require(all(value.shape[:-2] == shape[:2] for value in (queries, block.keys, block.values)), "a product broadcasts")
-    found = without_repeats(op, op.Transpose(block.keys, perm=[0, 1, 3, 2]), block.values)
+    found = without_repeats(op, transposed(op, block.keys), block.values)
     if found is None:
         raise Declined("the keys and values do not repeat each head in a row")
     keys, values = found
     group = counted(shape[HEADS], "the heads") // counted(keys.shape[HEADS], "the heads")
     scaled = queries if block.scale == 1 else op.Mul(queries, block.scale)
-    scores = op.MatMul(_grouped(op, scaled, group), op.Transpose(keys, perm=[0, 1, 3, 2]))
+    scores = op.MatMul(_grouped(op, scaled, group), transposed(op, keys))
     for node, before in block.steps:
         inputs = [scores if value is before else value and _side(op, value, shape, group) for value in node.inputs]
         scores = op.rebuild(node, *inputs)

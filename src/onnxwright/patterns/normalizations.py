@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from onnxwright.dim import product
 from onnxwright.errors import Declined
-from onnxwright.ir import Shape
+from onnxwright.ir import SMALL_BYTES, Shape
 from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
 from onnxwright.patterns.transformers.groups import GROUP_NORMALIZATION, channel_parameters
 from onnxwright.patterns.transformers.moments import Moment, is_mean, moment_of, uncentred, variance_of
@@ -17,8 +17,8 @@ from onnxwright.rewrite.operands import scalar
 
 _DEVIATION = "Sqrt(spread + epsilon) | (spread + epsilon) ** 0.5 | (spread + epsilon) ** -0.5"
 _NORM = "(LayerNormalization | RMSNormalization)"
-_MOST_ONES = 1 << 16
-"""The largest scale that is written out for a normalization that has none."""
+_LONGEST_PARAMETER = 1 << 14
+"""The longest scale or bias that is written out in full, or read."""
 
 
 @pattern(_DEVIATION, opset=17, rounds=True, grows=True)
@@ -34,9 +34,11 @@ def fuse_layer_normalization(op: Draft, root: Node, spread: Value, epsilon: floa
         result, centred, scale = _applied(divisor, is_inverse, scale, x.shape, axes)
         require(uncentred(op, centred, axes) is x, "it divides something else than x - mean(x)")
         bias = None
-    result, scale = _with_scale(op, result, scale, x, axes)
-    if bias is None and (total := read_by(result, "Add")) and _is_parameter(other(total, result), x.shape, axes):
-        result, bias = total.output, other(total, result)
+    if scale is None and bias is None:
+        result, scale = _followed_by("Mul", result, x.shape, axes)
+    if bias is None:
+        result, bias = _followed_by("Add", result, x.shape, axes)
+    scale = scale or op.constant(1, x.elem_type)
     require_smooth_readers(op, result)
     parameters = [value and _as_parameter(op, value, x.shape, axes) for value in (scale, bias)]
     return {result: op.LayerNormalization(x, *parameters, axis=axes[0] - x.rank, epsilon=epsilon)}
@@ -50,9 +52,10 @@ def fuse_rms_normalization(op: Draft, root: Node, spread: Value, epsilon: float)
     x, axes, _ = found
     result, dividend, scale = _applied(*_divisor(root, x, axes, spread), x.shape, axes)
     require(dividend is x, "it divides something else than x")
-    result, scale = _with_scale(op, result, scale, x, axes)
+    if scale is None:
+        result, scale = _followed_by("Mul", result, x.shape, axes)
     require_smooth_readers(op, result)
-    scale = _as_parameter(op, scale, x.shape, axes)
+    scale = _as_parameter(op, scale or op.constant(1, x.elem_type), x.shape, axes)
     return {result: op.RMSNormalization(x, scale, axis=axes[0] - x.rank, epsilon=epsilon)}
 
 
@@ -113,12 +116,11 @@ def _applied_to_both(op: Draft, inverse: Value, x: Value, axes: tuple[int, ...])
     return (outer.output, bias) if is_whole else None
 
 
-def _with_scale(op: Draft, result: Value, scale: Value | None, x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
-    if scale is not None:
-        return result, scale
-    if (node := read_by(result, "Mul")) and _is_parameter(gain := other(node, result), x.shape, axes):
-        return node.output, gain
-    return result, op.constant(1, x.elem_type)
+def _followed_by(op_type: str, result: Value, shape: Shape, axes: tuple[int, ...]) -> tuple[Value, Value | None]:
+    """The result after one more step with a parameter, and that parameter; or else the result as it is."""
+    if (node := read_by(result, op_type)) and _is_parameter(parameter := other(node, result), shape, axes):
+        return node.output, parameter
+    return result, None
 
 
 def _is_parameter(value: Value, shape: Shape, axes: tuple[int, ...]) -> bool:
@@ -137,7 +139,8 @@ def _as_parameter(op: Draft, value: Value, shape: Shape, axes: tuple[int, ...]) 
     value = op.view(value, padded(value.shape, len(shape))[axes[0] :])
     if value.shape == wanted:
         return value
-    require(counted(product(wanted), "the normalized entries") <= _MOST_ONES, "a scale or a bias would be too large")
+    limit = _LONGEST_PARAMETER if len(wanted) == 1 else SMALL_BYTES // 4
+    require(counted(product(wanted), "the normalized entries") <= limit, "a scale or a bias would bloat the file")
     return op.Expand(value, list(wanted))  # type: ignore[no-any-return]
 
 
@@ -154,7 +157,7 @@ def _narrowed(op: Draft, value: Value) -> Value:
     """A scale or a bias in float16, if that changes no number."""
     if (cast := made_by(value, "Cast")) and operands(cast)[0].elem_type == TensorProto.FLOAT16:
         return operands(cast)[0]
-    if value.const is None or value.const.nbytes > 4 * _MOST_ONES:
+    if value.const is None or value.const.nbytes > 4 * _LONGEST_PARAMETER:
         raise Declined("the scale or the bias is only known in float32")
     with np.errstate(over="ignore"):
         narrow = (wide := value.const.array()).astype(np.float16)

@@ -7,7 +7,7 @@ import numpy as np
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape, dtype_of
 from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
-from onnxwright.patterns.transformers.reading import FUSED_TYPES, counted, made_once, operands, padded
+from onnxwright.patterns.transformers.reading import FUSED_TYPES, counted, made_once, operands, padded, unviewed
 from onnxwright.patterns.transformers.tables import Span, joined_pair, span_of, symmetry
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 
@@ -22,6 +22,7 @@ def fuse_rotary_embedding(op: Draft, root: Node, x: Value, cos: Value, turned: V
     require_smooth_readers(op, root.output)
     interleaved = pair[2]
     (high, high_sign), (low, low_sign) = map(_unsigned, pair[:2])
+    require(turned.shape == x.shape, "the halves are not those of the head")
     require(_paired(op, low, high, interleaved) == span_of(op, x), "the halves are not those of the head")
     require(root.output.shape == x.shape and cos.shape[-1:] == sin.shape[-1:] == x.shape[-1:], "a table broadcasts")
     is_rotation = symmetry(op, cos, interleaved) == 1 and symmetry(op, sin, interleaved) == -high_sign * low_sign
@@ -49,21 +50,28 @@ def fuse_rotated_halves(op: Draft, root: Node, a: Value, b: Value, cos: Value, s
     return op.Concat(rotated, *rest, axis=3) if rest else rotated
 
 
-@pattern("Concat(rotary := RotaryEmbedding(x, ...), rest, axis=3)", opset=23)
-def fold_rest_into_rotary_embedding(op: Draft, rotary: Node, x: Value, rest: Value) -> Value:
+@pattern(
+    "Concat(rotary := RotaryEmbedding(x, ...), rest, axis=3)",
+    "Concat(Reshape(rotary := RotaryEmbedding(Reshape(x, ...), ...), ...), rest, axis=3)",
+    opset=23,
+)
+def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Value, rest: Value) -> Value:
     """Concat(RotaryEmbedding(the start of x), the rest of x) = RotaryEmbedding(x, rotary_embedding_dim)"""
     start, end = span_of(op, x), span_of(op, rest)
     if not (start and end and start.whole is end.whole):
         raise Declined("the pieces are not those of one head")
-    require(
-        [*start.positions, *end.positions] == list(range(counted(start.whole.shape[-1], "a head's entries"))),
-        "the pieces leave a gap",
-    )
-    width = rotary.attrs.get("rotary_embedding_dim") or len(start.positions)
-    return op.rebuild(rotary, start.whole, *rotary.inputs[1:], rotary_embedding_dim=width)  # type: ignore[no-any-return]
+    whole, positions = start.whole, [*start.positions, *end.positions]
+    require(positions == list(range(counted(whole.shape[-1], "a head's entries"))), "the pieces leave a gap")
+    if rotary.output.shape != x.shape:
+        batch, length, heads, width = x.shape
+        is_by_token = rotary.output.shape == (batch, length, heads * width) and rotary.attrs.get("num_heads") == heads
+        require(is_by_token, "the views do more than join the heads")
+        whole = op.view(whole, (batch, length, heads * len(positions)))
+    rotated = rotary.attrs.get("rotary_embedding_dim") or len(start.positions)
+    return op.view(op.rebuild(rotary, whole, *rotary.inputs[1:], rotary_embedding_dim=rotated), root.output.shape)
 
 
-@pattern("Concat(-a, b, axis=axis) * table", stage=Stage.LATE, grows=True)
+@pattern("Concat(-a, b, axis=axis) * table", stage=Stage.LATE)
 def move_sign_into_table(op: Draft, root: Node, a: Value, b: Value, axis: int, table: Value) -> Value:
     """Concat(-a, b) * table = Concat(a, b) * (table * signs), where all layers share the table or it is constant"""
     require(dtype_of(a.elem_type).kind == "f" and axis == a.rank - 1, "it is not the last axis of floats")
@@ -77,8 +85,11 @@ def move_sign_into_table(op: Draft, root: Node, a: Value, b: Value, axis: int, t
 
 
 def _unsigned(value: Value) -> tuple[Value, int]:
-    negation = made_by(value, "Neg")
-    return (operands(negation)[0], -1) if negation else (value, 1)
+    """The value without its views and negations, and the sign that those give."""
+    sign = 1
+    while negation := made_by(value := unviewed(value), "Neg"):
+        value, sign = operands(negation)[0], -sign
+    return value, sign
 
 
 def _paired(op: Draft, low: Value, high: Value, interleaved: bool) -> Span:

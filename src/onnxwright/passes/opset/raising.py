@@ -11,7 +11,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.errors import BuildError, Declined, UsageError
 from onnxwright.ir import Header, Model, Node, Patch, Value
 from onnxwright.ops.schemas import NEWEST_OPSET, OLDEST_OPSET, find_schema, is_understood
-from onnxwright.passes.functions import InlineFunctions, _nested
+from onnxwright.passes.functions import InlineFunctions
 from onnxwright.passes.opset.respelling import Respelling
 from onnxwright.passes.opset.upgrades import UPGRADES
 from onnxwright.rewrite import require
@@ -147,4 +147,8 @@ def _raised_function(function: FunctionProto, opset: int) -> FunctionProto:
 
 
 def _standard_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    return (node for node in _nested(nodes) if not standard_domain(node.domain))
+    for node in nodes:
+        if not standard_domain(node.domain):
+            yield node
+        for graph in (graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs)):
+            yield from _standard_nodes(graph.node)

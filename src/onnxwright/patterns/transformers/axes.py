@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.ir import Shape
+from onnxwright.patterns.algebra.guards import made_by
 from onnxwright.patterns.transformers.reading import operands, padded, read_by
 from onnxwright.rewrite import Draft, Node, Value
 from onnxwright.rewrite.operands import elements, parameter, scalar
@@ -182,6 +183,13 @@ def _regroup(factors: Sequence[Factor], shape: Shape) -> Groups | None:
 
 def _flatten(groups: Groups) -> list[Factor]:
     return [factor for group in groups for factor in group]
+
+
+def transposed(op: Draft, keys: Value) -> Value:
+    """With the last two of four axes swapped."""
+    if (node := made_by(keys, "Transpose")) and op.get(node, "perm") == (0, 1, 3, 2):
+        return operands(node)[0]
+    return op.Transpose(keys, perm=[0, 1, 3, 2])  # type: ignore[no-any-return]
 
 
 def without_repeats(op: Draft, keys: Value, values: Value) -> tuple[Value, Value] | None:

@@ -11,7 +11,7 @@ from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape, dtype_of
 from onnxwright.patterns.algebra.guards import made_by
-from onnxwright.patterns.transformers.axes import sources
+from onnxwright.patterns.transformers.axes import sources, transposed
 from onnxwright.patterns.transformers.blocks import Block, Link, fails_with_values, find_block
 from onnxwright.patterns.transformers.reading import (
     FUSED_TYPES,
@@ -58,7 +58,7 @@ def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
         "a size may be 0, which onnxruntime's Attention refuses",
     )
     queries = op.view(block.queries, (batch, heads, length, width))
-    keys = op.Transpose(op.view(block.keys, (batch, key_heads, width, total)), perm=[0, 1, 3, 2])
+    keys = transposed(op, op.view(block.keys, (batch, key_heads, width, total)))
     values = op.view(block.values, (batch, key_heads, total, value_width))
     if mask is not None:
         mask = _fitted(op, mask, length, total, queries, values)
@@ -84,7 +84,8 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
         elif node.op == "Tanh" and mask is None and inner_scale is None:
             scale, inner_scale = 1.0, scale
         elif node.op in ("Add", "Sub", "Where"):
-            require(shape in (None, link.scores.shape), "two masks have different axes")
+            if mask and shape and shape != link.scores.shape:
+                mask = _with_heads_apart(op, mask, shape, link.scores.shape)
             mask, shape = _with_mask(op, block, link, mask), link.scores.shape
         else:
             raise Declined("the scores pass through more than a scale, a soft cap and masks")
@@ -93,6 +94,13 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
     if inner_scale is None:
         return _Scores(scale, None, mask, shape)
     return _Scores(inner_scale * scale, scale, mask, shape)
+
+
+def _with_heads_apart(op: Draft, mask: Value, joined: Shape, apart: Shape) -> Value:
+    """A mask for [batch * heads, queries, keys] as one for [batch, heads, queries, keys]."""
+    require((len(joined), len(apart)) == (3, 4) and joined[1:] == apart[2:], "two masks have different axes")
+    leading, *rest = padded(mask.shape, 3)
+    return mask if leading == 1 else op.view(mask, (*apart[:2], *rest))
 
 
 def _with_mask(op: Draft, block: Block, link: Link, mask: Value | None) -> Value:

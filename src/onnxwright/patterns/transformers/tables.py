@@ -9,7 +9,7 @@ import numpy as np
 from onnxwright.dim import Dim
 from onnxwright.ir import Tensor
 from onnxwright.patterns.algebra.guards import made_by
-from onnxwright.patterns.transformers.reading import operands, unviewed
+from onnxwright.patterns.transformers.reading import FUSED_TYPES, operands, unviewed
 from onnxwright.rewrite import Draft, Node, Value
 from onnxwright.rewrite.operands import parameter
 from onnxwright.rewrite.views import VIEWS
@@ -51,7 +51,7 @@ def _cut(op: Draft, node: Node, value: Value) -> slice | None:
 
 
 def joined_pair(op: Draft, value: Value) -> tuple[Value, Value, bool] | None:
-    """The two halves that the value is made of on its last axis, and whether they are interleaved."""
+    """The two halves that the value is made of on its last axis, and whether they are interleaved (and so columns)."""
     concat = made_by(unviewed(value), "Concat")
     if concat is None or len(concat.inputs) != 2 or op.get(concat, "axis") != concat.output.rank - 1:
         return None
@@ -62,8 +62,7 @@ def joined_pair(op: Draft, value: Value) -> tuple[Value, Value, bool] | None:
         return first, second, False
     if first.rank < 2 or first.shape[-1] != 1 or value.shape != (*first.shape[:-2], 2 * first.shape[-2]):
         return None
-    pieces = unviewed(first), unviewed(second)
-    return (*pieces, True) if all(piece.shape == first.shape[:-1] for piece in pieces) else None
+    return first, second, True
 
 
 def symmetry(op: Draft, table: Value, interleaved: bool, budget: int = _MOST_STEPS) -> int:
@@ -85,7 +84,11 @@ def symmetry(op: Draft, table: Value, interleaved: bool, budget: int = _MOST_STE
         return first * second
     if node.op in ("Cos", "Sin", "Cast", "Neg") or _keeps_last_axis(op, node):
         found = symmetry(op, operands(node)[0], interleaved, budget - 1)
+        if node.op == "Cast" and not {table.elem_type, operands(node)[0].elem_type}.issubset(FUSED_TYPES):
+            return max(found, 0)
         return abs(found) if node.op == "Cos" else found
+    if node.op == "Gather" and (indices := operands(node)[1]).const is not None and indices.rank:
+        return max(symmetry(op, indices, interleaved), 0)
     return 0
 
 
