@@ -9,7 +9,10 @@ import pytest
 from onnx import TensorProto
 
 from onnxwright import GraphBuilder, GraphOptimizer, OnnxwrightError, optimize, replay
-from onnxwright.layout import RULES
+from onnxwright.dim import evaluate
+from onnxwright.ir import dtype_of
+from onnxwright.layout import RULES, ChooseAxisOrder
+from onnxwright.ops.shuffles import moves_data
 from onnxwright.patterns import FAMILIES
 from onnxwright.testing import check_same_outputs
 
@@ -152,11 +155,13 @@ class RandomRegion:
         return None
 
 
-def transposed(builder):
-    """Nodes, transposes, and the elements that these move where the shapes are fixed."""
-    shapes = [node.output.shape for node in builder.graph.nodes if node.op == "Transpose"]
-    moved = sum(prod(shape) for shape in shapes if all(isinstance(size, int) for size in shape))
-    return len(builder.graph.nodes), len(shapes), moved
+def totals(builder):
+    """Nodes, transposes, and the bytes that these move."""
+    builder.refresh_shapes()
+    transposes = [node for node in builder.graph.nodes if node.op == "Transpose"]
+    moving = [node.output for node in transposes if moves_data(node.inputs[0].shape, node.attrs["perm"])]
+    moved = sum(evaluate(prod(value.shape), {"n": 64}) * dtype_of(value.elem_type).itemsize for value in moving)
+    return len(builder.graph.nodes), len(transposes), moved
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
@@ -173,12 +178,20 @@ def test_random_regions(batch):
             check_same_outputs(source, result, sizes=(0, 1, 5))
             assert replay(source, records).SerializeToString() == result.graph.SerializeToString()
             assert GraphOptimizer(GraphBuilder(result), [*FAMILIES["transposes"], *RULES]).optimize() == []
-            assert transposed(builder)[1] <= transposed(region.g)[1]
+
+            alone = GraphBuilder(source)
+            GraphOptimizer(alone, []).optimize()
+            before = totals(alone)
+            ChooseAxisOrder().run(alone)
+            assert all(new <= old for new, old in zip(totals(alone), before))
 
             exact = GraphBuilder(source)
             GraphOptimizer(exact, [*FAMILIES["transposes"], *RULES], exact=True).optimize()
             check_same_outputs(source, exact.to_onnx(), sizes=(5,), exact=True)
-            assert optimize(optimize(source).to_onnx()).rewrites == []
+
+            full = optimize(source).to_onnx()
+            check_same_outputs(source, full, sizes=(5,))
+            assert optimize(full).rewrites == []
         except Exception as error:
             raise AssertionError(f"seed {seed}") from error
     assert turned > COUNT / BATCHES / 5

@@ -31,8 +31,9 @@ def set_layouts(builder: GraphBuilder, inputs: Mapping[str, str], outputs: Mappi
     taken = dict(_changes(builder, "input", graph.inputs, inputs))
     given = dict(_changes(builder, "output", graph.outputs, outputs))
     if given:
+        results = {value: _transposed(value, perm) for value, perm in given.items()}
         declared = [
-            (_transposed(value, given[value]), _redeclared(old, given[value])) if value in given else (value, old)
+            (results.get(value, value), _redeclared(old, given.get(value, ())))
             for value, old in zip(graph.outputs, graph.declared_outputs)
         ]
         for value, (_, declaration) in zip(graph.outputs, declared):
@@ -89,7 +90,7 @@ def _redeclared(declared: ValueInfoProto, perm: Perm) -> ValueInfoProto:
     copy = ValueInfoProto()
     copy.CopyFrom(declared)
     sizes = declared.type.tensor_type.shape.dim
-    if len(sizes) == len(perm):
+    if perm and len(sizes) == len(perm):
         del copy.type.tensor_type.shape.dim[:]
         copy.type.tensor_type.shape.dim.extend(sizes[axis] for axis in perm)
     return copy

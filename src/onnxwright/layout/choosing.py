@@ -12,8 +12,10 @@ from onnxwright.layout.nets import Net, Nets
 from onnxwright.layout.prices import cheapest_turns, is_fused_by_runtimes, is_gain
 from onnxwright.layout.region import Explorer, Region
 from onnxwright.layout.turning import Turning, shape_through
-from onnxwright.ops.shuffles import inverse
+from onnxwright.ops.shuffles import Perm, inverse
 from onnxwright.rewrite import Draft, GraphPass, Ints, Stage, pattern
+
+_NEARBY = 6
 
 
 @pattern("Shape(Transpose(x, perm=p), ...)", stage=Stage.LAYOUT)
@@ -26,7 +28,6 @@ class ChooseAxisOrder(GraphPass):
     """Connected operators work in the order of axes that leaves the least to transpose around them."""
 
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
-        """Each conversion proposes that the nodes behind it, or else those before it, do without it."""
         op = Draft.of(builder, graph)
         explorer = Explorer(op)
         seeds = sorted([node for node in graph.nodes if conversion_of(node, op)], key=Node.order, reverse=True)
@@ -35,9 +36,8 @@ class ChooseAxisOrder(GraphPass):
             perm = conversion_of(node, op) if node.alive else None
             if perm is None or list(perm) == sorted(perm):
                 continue
-            sides = [(node.output, inverse(perm)), (node.inputs[0], perm)]
-            for value, wanted in sides[is_fused_by_runtimes(node) :]:
-                if value and (added := self._improve(op, explorer, explorer.region(value, wanted))) is not None:
+            for value, wanted in _proposals(node, perm):
+                if (added := self._improve(op, explorer, explorer.region(value, wanted))) is not None:
                     seeds += reversed(added)
                     break
 
@@ -54,7 +54,7 @@ class ChooseAxisOrder(GraphPass):
             for part in _independent(nets, nodes):
                 try:
                     turning = Turning(op, {node: region[node] for node in part}, nets)
-                    if not is_gain(turning.redirects, turning.slowed):
+                    if not is_gain(op.graph, turning.redirects, turning.slowed):
                         continue
                     changes.append(op.commit(self.name, turning.redirects))
                 except (Declined, BuildError, ExpressionError, LimitError, ShapeError):
@@ -64,6 +64,20 @@ class ChooseAxisOrder(GraphPass):
             if changes:
                 return [node for change in changes for node in change.added]
         return None
+
+
+def _proposals(conversion: Node, perm: Perm) -> list[tuple[Value, Perm]]:
+    """That the nodes behind a conversion do without it, or else those before it."""
+    source = origin = conversion.inputs[0]
+    assert source is not None
+    if not is_fused_by_runtimes(conversion):
+        return [(conversion.output, inverse(perm)), (source, perm)]
+    # It costs nothing where it is, and any transpose that could cancel it proposes that itself. A constant does not.
+    for _ in range(_NEARBY):
+        origin = origin.producer.input(0) if origin and origin.producer else None
+        if origin and origin.const:
+            return [(source, perm)]
+    return []
 
 
 def _independent(nets: Nets, nodes: Sequence[Node]) -> Iterator[list[Node]]:

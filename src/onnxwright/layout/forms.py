@@ -44,8 +44,8 @@ def perm_between(source: Form, target: Form) -> Perm:
 
 
 def conversion_of(node: Node, op: Draft) -> Perm | None:
-    """The perm of a `Transpose`, or of a `Reshape` that stands for one. None for a node that must stay as it is."""
-    if node.op not in ("Transpose", "Reshape") or node.graph is not op.graph:
+    """The perm of a `Transpose`, or of a `Reshape` that stands for one, if the draft's graph can do without it."""
+    if node.op not in ("Transpose", "Reshape") or not (node.graph is op.graph or node.graph in op.graph.scopes()):
         return None
     source, result = node.inputs[0], node.outputs[0]
     if source is None or result is None or op.model.is_kept(result):

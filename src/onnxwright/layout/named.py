@@ -87,7 +87,8 @@ class SimplifyDomainConversion(GraphPass):
 
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
         for node in sorted(filter(_mark, graph.nodes), key=Node.order):
-            if node.alive and not builder.model.is_kept(node.output) and (merged := _merge(node)):
+            is_free = node.output.uses and not builder.model.is_kept(node.output)
+            if is_free and (merged := _merge(node)):
                 builder.commit(Patch(self.name, graph, {node.output: merged}))
 
 

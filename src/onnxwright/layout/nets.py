@@ -74,8 +74,10 @@ class Nets(list[Net]):
         op, members = self._op, [first]
         for member in members:
             self.of[member] = net
-            if len(member.uses) > MAX_OTHER_READERS + len(self._users.get(member, ())):
+            is_crowded = len(member.uses) > MAX_OTHER_READERS + len(self._users.get(member, ()))
+            if is_crowded or (member.graph is not op.graph and member.const is None):
                 net.outside.add(member)
+            if is_crowded:
                 continue
             for reader in sorted(member.uses, key=Node.order) if len(member.uses) > 1 else member.uses:
                 if (turn := self._region.get(reader)) and _reads_only_as_data(reader, turn.axes.operands, member):

@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from onnxwright.dim import Dim, evaluate, symbols
 from onnxwright.errors import ExpressionError
-from onnxwright.ir import NEW, Node, Type, Value, byte_size
+from onnxwright.ir import NEW, Graph, Node, Type, Value, byte_size
 from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
 from onnxwright.layout.cut import Choices
 from onnxwright.layout.forms import UNIT, Form, memory_order
@@ -106,12 +106,13 @@ def _is_sealed(net: Net) -> bool:
     return producer is not None and any(node.op == "QuantizeLinear" for node in islice(root.uses, MAX_OTHER_READERS))
 
 
-def is_gain(redirects: Mapping[Value, Value], slowed: Sequence[Value]) -> bool:
+def is_gain(graph: Graph, redirects: Mapping[Value, Value], slowed: Sequence[Value]) -> bool:
     """Whether there would be fewer nodes, transposes or bytes moved, and more of none.
 
     `slowed` are the outputs of nodes that would get slower.
     """
     added, removed = _play(redirects)
+    removed = {node for node in removed if node.graph is graph}  # A loop's body runs more often than what is around it.
     made, gone = ([node for node in nodes if node.op == "Transpose"] for nodes in (added, removed))
     more = [*[node.output for node in made if _moves_data(node)], *slowed, *slowed]
     less = [node.output for node in gone if _moves_data(node) and not is_fused_by_runtimes(node)]

@@ -93,8 +93,6 @@ def axis_rule(*ops: str) -> Callable[[_Rule], _Rule]:
 
 @lru_cache(maxsize=1024)
 def _find_rule(op: str) -> AxisRule | None:
-    import onnxwright.ops.axis_rules  # noqa: F401
-
     find_shape_rule(op)  # Imports the operator's family.
     return _rules.get(op)
 

@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops import scalars
+from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import BOOL, filled, is_small, spread
 from onnxwright.ops.registry import shape_rule
@@ -25,6 +26,12 @@ BINARY = (
 )
 VARIADIC = ("Max", "Mean", "Min", "Sum")
 COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+
+_SAME_IN_EVERY_LANE = frozenset({
+    "Abs", "Add", "Cast", "CastLike", "Ceil", "Div", "Floor", "IsInf", "IsNaN", "LeakyRelu", "Mul", "Neg", "PRelu",
+    "Relu", "Round", "Sub", "Sum", "Where", *COMPARISONS,
+})  # fmt: skip
+"""For the others, a runtime's vector loop and its scalar remainder may give different bits."""
 
 
 def same_shape(call: Call, elem_type: int | None = None) -> Type:
@@ -56,6 +63,11 @@ def unary(call: Call) -> Type:
     return filled(x.elem_type, call.shape(), [scalars.compute(call, call.op, x.elem_type, a) for a in x.values])
 
 
+@axis_rule(*UNARY, "Cast", "CastLike", "Clip", "IsInf", "IsNaN")
+def unary_axes(call: Call, output: Shape) -> Axes:
+    return Axes(rounds=call.op not in _SAME_IN_EVERY_LANE)
+
+
 @shape_rule(*BINARY, *VARIADIC, *COMPARISONS)
 def broadcasting(call: Call) -> Type:
     elem_type = call.elem_type if call.op == "Pow" else common_elem_type(call, call.given)
@@ -63,6 +75,11 @@ def broadcasting(call: Call) -> Type:
     op = "Add" if call.op == "Sum" else call.op
     values = rows and [reduce(lambda a, b: scalars.compute(call, op, elem_type, a, b), row) for row in rows]
     return filled(BOOL if op in COMPARISONS else elem_type, shape, values or None)
+
+
+@axis_rule(*BINARY, *VARIADIC, *COMPARISONS, "Where")
+def broadcasting_axes(call: Call, output: Shape) -> Axes:
+    return Axes(len(call.inputs), rounds=call.op not in _SAME_IN_EVERY_LANE)
 
 
 @shape_rule("Where")

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from onnxwright.dim import Dim, float32_div
-from onnxwright.ir import Type, tensor_type
+from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call, Unknown
-from onnxwright.ops.contents import INT64, UINT8, integers
+from onnxwright.ops.contents import FLOAT, INT64, UINT8, integers
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.shuffles import Perm
 
 
 @shape_rule("Resize", "Upsample")
@@ -27,6 +29,31 @@ def resize(call: Call) -> Type:
     for axis, size in zip(axes, sizes):
         shape[axis] = size
     return tensor_type(call.elem_type, tuple(shape))
+
+
+@axis_rule("Resize", "Upsample")
+def resize_axes(call: Call, output: Shape) -> Axes | None:
+    rank, mode = len(output), call.attrs.get("mode", "nearest")
+    if call.attrs.get("antialias") or call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    if mode != "nearest" and (mode != "linear" or call.elem_type != FLOAT):  # Kernels differ too much by order.
+        return None
+    by_sizes = call.has(3) and bool(call.elements(3))
+    vector: str | int = "scales" if call.op == "Upsample" else 3 if by_sizes else 1 if call.opset < 11 else 2
+    entries = call.parameter(vector) if isinstance(vector, str) else call.elements(vector)
+    axes = [call.axis(axis, rank) for axis in call.attrs.get("axes") or range(rank)]
+    if entries is None or len(entries) != len(axes):
+        return None
+    resized = {axis for axis, entry in zip(axes, entries) if entry != (call.shape()[axis] if by_sizes else 1)}
+
+    def accepts(perm: Perm) -> bool:
+        # Runtimes interpolate images with their channels first or last, and in no other order.
+        images = (perm[2:], perm[1:3]) if rank == 4 and call.opset >= 11 else (perm[2:],)
+        return mode == "nearest" or (rank in (4, 5) and resized in map(set, images))
+
+    if "axes" in call.attrs:
+        return Axes(naming={"axes": axes}, accepts=accepts, rounds=mode != "nearest")
+    return Axes(listing=[vector], accepts=accepts, rounds=mode != "nearest")
 
 
 def _resized(call: Call, old: list[Dim]) -> list[Dim]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
-from onnxwright.ir import Type, tensor_type
+from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is_small
 from onnxwright.ops.elementwise import same_shape
@@ -32,6 +33,18 @@ def gather(call: Call) -> Type:
         if data.values is not None:
             return filled(data.elem_type, result, grid(data).take(indices, axis).ravel().tolist())
     return tensor_type(data.elem_type, result)
+
+
+@axis_rule("Gather")
+def gather_axes(call: Call, output: Shape) -> Axes:
+    rank, count = len(call.shape()), len(call.shape(1))
+    axis = call.axis(call.attrs.get("axis", 0), rank)
+    after = tuple([(label,) for label in range(len(output))])
+    before = (*after[:axis], tuple(range(axis, axis + count)), *after[axis + count :])
+    # Along the last axis, runtimes copy one element at a time.
+    return Axes(
+        links=(before, after), naming={"axis": axis}, is_slow=lambda perm: count > 0 and perm[-1] == axis != rank - 1
+    )
 
 
 @shape_rule("GatherElements")
@@ -70,6 +83,12 @@ def slice_of(call: Call) -> Type:
         else:
             elements = None
     return tensor_type(x.elem_type, tuple(shape)) if elements is None else from_grid(x.elem_type, elements)
+
+
+@axis_rule("Slice")
+def slice_axes(call: Call, output: Shape) -> Axes:
+    listed = call.parameter("axes") or range(len(call.parameter("starts") or ()))
+    return Axes(naming={"axes": [call.axis(axis, len(output)) for axis in listed]})
 
 
 def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) -> tuple[Dim | None, Dim]:

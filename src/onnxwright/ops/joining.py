@@ -12,6 +12,7 @@ from onnxwright.dim import Dim
 from onnxwright.dim.expr import from_terms
 from onnxwright.errors import LimitError
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import from_grid, grid, integers, is_small
 from onnxwright.ops.elementwise import common_elem_type
@@ -104,6 +105,12 @@ def split(call: Call) -> list[Type]:
     return pieces(call.input(), axis, sizes)
 
 
+@axis_rule("Concat", "Split")
+def joining_axes(call: Call, output: Shape) -> Axes:
+    operands = len(call.inputs) if call.op == "Concat" else 1
+    return Axes(operands, naming={"axis": call.axis(call.attrs.get("axis", 0), len(output))})
+
+
 def pieces(whole: Type, axis: int, sizes: Sequence[Dim]) -> list[Type]:
     assert whole.shape is not None
     if whole.values is not None and integers(sizes):
@@ -130,6 +137,13 @@ def pad(call: Call) -> Type:
     return tensor_type(x.elem_type, tuple(shape))
 
 
+@axis_rule("Pad")
+def pad_axes(call: Call, output: Shape) -> Axes | None:
+    if listed := call.parameter("axes"):
+        return Axes(naming={"axes": [call.axis(axis, len(output)) for axis in listed]})
+    return Axes(listing=["pads"]) if len(call.parameter("pads") or ()) == 2 * len(output) else None
+
+
 @shape_rule("Tile")
 def tile(call: Call) -> Type:
     x = call.input()
@@ -138,3 +152,8 @@ def tile(call: Call) -> Type:
     if x.values and is_small(shape):
         return from_grid(x.elem_type, np.tile(grid(x), np.array(repeats, int)))
     return tensor_type(x.elem_type, shape)
+
+
+@axis_rule("Tile")
+def tile_axes(call: Call, output: Shape) -> Axes | None:
+    return Axes(listing=[1]) if call.shape(1) == (len(output),) else None

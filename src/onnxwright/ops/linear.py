@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule, keeps_last
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import FLOAT, INT32, UINT8
 from onnxwright.ops.elementwise import common_elem_type, same_shape
@@ -20,6 +21,17 @@ def matrix_product(call: Call, a: Shape, b: Shape) -> Shape:
 @shape_rule("MatMul")
 def mat_mul(call: Call) -> Type:
     return tensor_type(common_elem_type(call, call.given), matrix_product(call, call.shape(0), call.shape(1)))
+
+
+@axis_rule("MatMul")
+def mat_mul_axes(call: Call, output: Shape) -> Axes | None:
+    if len(call.shape(0)) < 2 or len(call.shape(1)) < 2:
+        return None
+    if len(call.shape(1)) == 2:  # Each row is multiplied on its own.
+        return Axes(accepts=keeps_last(1), rounds=True)
+    rows, columns = len(output) - 2, len(output) - 1
+    orders = (rows, columns), (columns, rows)  # The transpose of a product is that of the transposes, in reverse.
+    return Axes(2, accepts=lambda perm: perm[-2:] in orders, swaps=lambda perm: perm[-1] == rows, rounds=True)
 
 
 @shape_rule("MatMulInteger")
@@ -80,6 +92,15 @@ def quantize(call: Call) -> Type:
 @shape_rule("DequantizeLinear")
 def dequantize(call: Call) -> Type:
     return same_shape(call, call.attrs.get("output_dtype") or call.input(1).elem_type)
+
+
+@axis_rule("QuantizeLinear", "DequantizeLinear")
+def quantization_axes(call: Call, output: Shape) -> Axes | None:
+    if call.attrs.get("block_size"):  # Runtimes choose their kernels by the axis of the blocks.
+        return None
+    if call.shape(1) in ((), (1,)):
+        return Axes()
+    return Axes(naming={"axis": call.axis(call.attrs.get("axis", 1), len(output))}) if call.opset >= 13 else None
 
 
 @shape_rule("DynamicQuantizeLinear")

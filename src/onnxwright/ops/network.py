@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule, keeps_last
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import FLOAT
 from onnxwright.ops.elementwise import same_shape
@@ -32,6 +33,13 @@ def layer_normalization(call: Call) -> list[Type]:
 @shape_rule("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(call: Call) -> Type:
     return same_shape(call, call.input(1).elem_type)
+
+
+@axis_rule("LayerNormalization", "RMSNormalization")
+def normalization_axes(call: Call, output: Shape) -> Axes | None:
+    count = len(output) - call.axis(call.attrs.get("axis", -1), len(output))
+    per_row = any(len(call.shape(index)) > count for index in (1, 2) if call.has(index))
+    return None if per_row or call.output_count > 1 else Axes(accepts=keeps_last(count))
 
 
 @shape_rule("GRU", "LSTM", "RNN")

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops import scalars
+from onnxwright.ops.axes import Axes, axis_rule, dropping, keeps_last
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import INT64, INTEGER_RANGES, filled, integers
 from onnxwright.ops.elementwise import same_shape
@@ -56,6 +57,20 @@ def arg_extreme(call: Call) -> Type:
     return tensor_type(INT64, _reduced(call, call.shape(), [call.attrs.get("axis", 0)]))
 
 
+@axis_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+def reduction_axes(call: Call, output: Shape) -> Axes | None:
+    rank, is_arg = len(call.shape()), call.op.startswith("Arg")
+    listed = [call.attrs.get("axis", 0)] if is_arg else call.parameter("axes")
+    if not listed and call.attrs.get("noop_with_empty_axes"):
+        return None
+    axes = [call.axis(axis, rank) for axis in listed or range(rank)]
+    return Axes(
+        links=None if call.attrs.get("keepdims", 1) else dropping(rank, axes),
+        naming={"axis": axes[0]} if is_arg else {"axes": axes} if listed else {},
+        rounds=True,
+    )
+
+
 @shape_rule("CumSum")
 def cumulative_sum(call: Call) -> Type:
     x = call.input()
@@ -65,4 +80,18 @@ def cumulative_sum(call: Call) -> Type:
     return same_shape(call)
 
 
+@axis_rule("CumSum")
+def cumulative_sum_axes(call: Call, output: Shape) -> Axes:
+    return Axes(naming={1: call.axis(call.scalar(1), len(output))})
+
+
 shape_rule("CumProd", "Hardmax", "LogCumSumExp", "LogSoftmax", "Softmax")(same_shape)
+
+
+@axis_rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax_axes(call: Call, output: Shape) -> Axes:
+    rank = len(output)
+    axis = call.axis(call.attrs.get("axis", -1 if call.opset >= 13 else 1), rank)
+    if call.opset < 13:  # It works on all axes from that one on.
+        return Axes(accepts=keeps_last(rank - axis))
+    return Axes(naming={"axis": axis}, is_slow=lambda perm: axis == rank - 1 != perm[-1])

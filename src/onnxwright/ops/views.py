@@ -7,9 +7,11 @@ from typing import Any, cast
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.shuffles import common_factors
 
 _MAX_COPIED = 32
 """The longest expression for a size that a `Reshape` may copy. In a chain, each would double the one before."""
@@ -138,6 +140,16 @@ def unsqueeze(call: Call) -> Type:
     return _view(call, tuple(shape))
 
 
+@axis_rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def view_axes(call: Call, output: Shape) -> Axes | None:
+    factors = common_factors(call.shape(), output)
+    if factors is None:
+        return None
+    before = [[i for i, factor in enumerate(factors) if factor.before == axis] for axis in range(len(call.shape()))]
+    after = [[i for i, factor in enumerate(factors) if factor.after == axis] for axis in range(len(output))]
+    return Axes(links=(tuple(map(tuple, before)), tuple(map(tuple, after))))
+
+
 @shape_rule("Transpose")
 def transpose(call: Call) -> Type:
     x = call.input()
@@ -154,3 +166,8 @@ def expand(call: Call) -> Type:
     x = call.input()
     shape = call.broadcast([call.shape(), call.sizes(1)])
     return filled(x.elem_type, shape, spread(x, shape) if x.values is not None and is_small(shape) else None)
+
+
+@axis_rule("Expand")
+def expand_axes(call: Call, output: Shape) -> Axes | None:
+    return Axes(listing=[1]) if call.shape(1) == (len(output),) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from onnx import TensorProto
@@ -19,6 +20,8 @@ _HIGHEST_RANK = 6
 
 _Step: TypeAlias = tuple[Shape, Perm]
 """A transpose, with the shape of its operand."""
+_Cost: TypeAlias = tuple[int, int]
+"""Transposes, and nodes."""
 
 
 @pattern("Transpose(x, perm=p)")
@@ -43,16 +46,15 @@ def transpose_to_view(op: Draft, root: Node, x: Value, p: Ints) -> Value | None:
 def shorten_transpose_chain(op: Draft, root: Node) -> Value | None:
     """A chain of transposes and views = at most a view, a transpose and a view"""
     chain = _chain_to(root)
-    for nodes in (chain[start:] for start in range(len(chain) - 1)):
-        x = nodes[0].inputs[0]
-        steps = tuple([_step(op, node) for node in nodes if node.op == "Transpose"])
-        if not steps or x is None or x.type.shape is None:
+    steps = [_step(op, node) if node.op == "Transpose" else None for node in chain]
+    for start in range(len(chain) - 1):
+        nodes, x, moves = chain[start:], chain[start].inputs[0], tuple(filter(None, steps[start:]))
+        if not moves or x is None or x.type.shape is None:
             continue
         # Only the first node may have other readers. It stays for them.
         freed = nodes[len(nodes[0].output.uses) > 1 :]
         before = sum(node.op == "Transpose" for node in freed), len(freed)
-        for form in _forms(x.shape, steps, root.output.shape):
-            cost = _cost(x.shape, form, root.output.shape)
+        for cost, form in _forms(x.shape, moves, root.output.shape):
             if cost < before and cost[1] <= before[1] and (result := _build(op, x, form, nodes)):
                 return result
     return None
@@ -75,7 +77,7 @@ def _step(op: Draft, node: Node) -> _Step:
 
 
 @lru_cache(maxsize=4096)
-def _forms(source: Shape, steps: tuple[_Step, ...], target: Shape) -> list[_Step | None]:
+def _forms(source: Shape, steps: tuple[_Step, ...], target: Shape) -> list[tuple[_Cost, _Step | None]]:
     """The single transposes that do the work of all the steps, cheapest first. None stands for no transpose."""
     shuffle: Shuffle | None = Shuffle.none(source)
     for step in steps:
@@ -83,8 +85,8 @@ def _forms(source: Shape, steps: tuple[_Step, ...], target: Shape) -> list[_Step
     if shuffle is None:
         return []
     if len(shuffle.perm) <= 1:
-        return [None]
-    forms: list[_Step | None] = []
+        return [((0, int(source != target)), None)]
+    forms: list[_Step] = []
     for shape in (source, *[shape for shape, _ in steps]):
         if perm := shuffle.as_transpose(shape, target):
             forms.append((shape, perm))
@@ -92,14 +94,8 @@ def _forms(source: Shape, steps: tuple[_Step, ...], target: Shape) -> list[_Step
         forms.append((permuted(target, perm), inverse(perm)))
     if len(shuffle.perm) <= max(_HIGHEST_RANK, *[len(perm) for _, perm in steps]):
         forms.append(shuffle)
-    return sorted(forms, key=lambda form: _cost(source, form, target))
-
-
-def _cost(source: Shape, form: _Step | None, target: Shape) -> tuple[int, int]:
-    """Transposes, and nodes."""
-    if form is None:
-        return 0, int(source != target)
-    return 1, 1 + (form[0] != source) + (permuted(*form) != target)
+    costs = [(1, 1 + (shape != source) + (permuted(shape, perm) != target)) for shape, perm in forms]
+    return sorted(zip(costs, forms), key=itemgetter(0))
 
 
 def _build(op: Draft, x: Value, form: _Step | None, chain: list[Node]) -> Value | None:
