@@ -6,7 +6,14 @@ from math import isclose, pi, sqrt
 
 import numpy as np
 
-from onnxwright.patterns.algebra.guards import FLOATS, NARROW_FLOATS, made_by, only_reader, require_smooth_readers
+from onnxwright.patterns.algebra.guards import (
+    FLOATS,
+    NARROW_FLOATS,
+    comes_from,
+    made_by,
+    only_reader,
+    require_smooth_readers,
+)
 from onnxwright.patterns.algebra.maps import Affine, applied, channel_values, epsilon, read_step
 from onnxwright.patterns.algebra.polynomials import OPERATORS, Polynomial, expand, ratio
 from onnxwright.patterns.comparisons import read_clamp
@@ -33,6 +40,8 @@ def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value]
 
     Below opset 20 the result is the spelling that onnxruntime fuses.
     """
+    if op.opset < 20 and _is_fused_spelling(root):
+        return None
     tolerance = _tolerance(argument)
     x, sign, nodes = _gelu_input(root, argument, tolerance)
     variables: dict[Value, Polynomial] = {x: {(1, 0): 1}, root.output: {(0, 1): sign}}
@@ -51,8 +60,6 @@ def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value]
     require_smooth_readers(op, y)
     if op.opset >= 20:
         return {y: op.Gelu(x, approximate="tanh" if root.op == "Tanh" else None)}
-    if _is_fused_spelling(root, x, y, nodes):
-        return None
     if root.op == "Erf":
         curve = op.Erf(op.Div(x, sqrt(2)))
     else:
@@ -73,15 +80,17 @@ def _gelu_input(curve: Node, argument: Value, tolerance: float) -> tuple[Value, 
     raise Declined("the argument is not Gelu's")
 
 
-def _is_fused_spelling(curve: Node, x: Value, y: Value, nodes: set[Node]) -> bool:
-    ops = sorted(node.op for node in nodes)
+def _is_fused_spelling(curve: Node) -> bool:
+    """Whether the nodes are arranged as onnxruntime expects, whatever their constants."""
     gate = only_reader(curve.output)
-    product = gate and only_reader(gate.output)
-    if product is None or any(value and value.const for value in product.inputs):
+    product = gate and gate.op == "Add" and only_reader(gate.output)
+    if not product or any(value and value.const for value in product.inputs):
         return False
-    if curve.op == "Erf":
-        return ops == ["Add", "Div", "Mul", "Mul"] and bool(made_by(curve.inputs[0], "Div"))
-    return ops == ["Add", "Add", "Mul", "Mul", "Mul", "Mul", "Pow"] and product.output is y
+    is_halved = comes_from(product, "Mul")
+    if curve.op == "Tanh":
+        return is_halved and comes_from(curve, "Mul", "Add", "Mul", "Pow")
+    last = only_reader(product.output)
+    return comes_from(curve, "Div") and (is_halved or (last is not None and last.op == "Mul"))
 
 
 def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:

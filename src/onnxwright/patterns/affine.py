@@ -47,7 +47,7 @@ class _Absorption:
             return False
         before = dict(self._steps)
         for route in ROUTERS[node.op](self._op, node, value, affine):
-            changes = {index: map_ for index, map_ in route.items() if map_.scales or map_.shifts}
+            changes = {index: map_ for index, map_ in route.items() if map_ is affine or map_.scales or map_.shifts}
             if all(self.reaches_constants(node.input(index), map_) for index, map_ in changes.items()):
                 self._steps[node] = value, affine, changes
                 return True
@@ -94,12 +94,15 @@ def _new_bias(op: Draft, node: Node, affine: Affine) -> Value | None:
     return rounded(op, np.broadcast_to(affine.shift, channels), node.output.elem_type)
 
 
+_STOP_A_SHIFT = frozenset({"Div", "LeakyRelu", "MatMul", "Mul", "PRelu", "Relu"})
+
+
 def _may_be_absorbed(outline: Outline) -> bool:
     op, *origins = outline
-    if op not in STEPS or (op == "Add" and "MatMul" in origins):
-        return False
     sources = origins[:1] if op == "BatchNormalization" else [origin for origin in origins if origin != CONSTANT]
-    return len(sources) == 1 and sources[0] in ROUTERS
+    if op not in STEPS or len(sources) != 1:
+        return False
+    return sources[0] in ROUTERS and not (op == "Add" and sources[0] in _STOP_A_SHIFT)
 
 
 @pattern(_may_be_absorbed, opset=7, rounds=True)
@@ -110,6 +113,7 @@ def fold_affine_into_producer(op: Draft, root: Node) -> dict[Value, Value] | Non
     """
     source = next(value for value in root.inputs if value and not value.const)
     require(len(source.uses) == 1, "an inner value has another consumer")
+    require(not ends_fused_form(root), "onnxruntime fuses the formula that it ends")
     step = read_step(op, root)
     if step is None or not (step[1].scales or step[1].shifts):
         return None
@@ -236,16 +240,17 @@ _SPATIAL = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool"})
 )
 def affine_as_batch_norm(op: Draft, root: Node) -> Value | None:
     """x * s + t = BatchNormalization(x) before a convolution or pool: one pass, in the runtime's own layout"""
-    if root.output.type.elem_type != TensorProto.FLOAT or _SPATIAL.isdisjoint(node.op for node in root.output.uses):
+    if _SPATIAL.isdisjoint([node.op for node in root.output.uses]) or root.output.elem_type != TensorProto.FLOAT:
         return None
     x, affine, count = _steps_to(op, root.output, root)
     if count < 2 or affine.axis not in (0, 1 - x.rank):
         return None
-    require(isinstance(x.shape[1], int) and x.shape[1], "the number of channels is not known")
+    channels = x.shape[1]
+    if not isinstance(channels, int) or not channels:
+        raise Declined("the number of channels is not known")
     require(abs(affine.shift).max() <= _largest_mean(x.elem_type), "the shift cancels a large mean")
     require_smooth_readers(op, root.output)
-    scale, shift = (part.ravel() for part in affine)
-    vectors = [rounded(op, np.resize(part, x.shape[1]), x.elem_type) for part in (scale, shift, 0, 1)]
+    vectors = [rounded(op, np.full(channels, np.ravel(part)), x.elem_type) for part in (*affine, 0.0, 1.0)]
     return op.BatchNormalization(x, *vectors, epsilon=0.0)  # type: ignore[no-any-return]
 
 

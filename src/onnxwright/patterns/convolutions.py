@@ -6,10 +6,12 @@ from math import inf, prod
 
 from onnx import TensorProto
 
-from onnxwright.patterns.algebra.guards import require_smooth_readers
+from onnxwright.ir import Shape
+from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
 from onnxwright.patterns.algebra.maps import MAX_CHANNELS, folded
-from onnxwright.rewrite import Const, Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.operands import scalar
+from onnxwright.rewrite.views import VIEWS
 
 
 def _explicit_pads(op: Draft, node: Node, rank: int) -> Ints:
@@ -80,3 +82,65 @@ def merge_convolutions(
         carried = op.Reshape(op.MatMul(mixing, op.Reshape(a, [middle, 1])), [channels])
         b = folded(op.Add(carried, b) if b else carried)
     return op.rebuild(first, x, folded(weights), b)  # type: ignore[no-any-return]
+
+
+@pattern("ReduceMean(x, ..., axes=[2, 3], keepdims=1)", opset=7, rounds=True, stage=Stage.LATE)
+def mean_as_global_pool(op: Draft, root: Node, x: Value) -> Value:
+    """ReduceMean(x) over an image = GlobalAveragePool(x) before a Conv, where onnxruntime keeps its blocked layout"""
+    require(x.rank == 4 and x.elem_type == TensorProto.FLOAT, "it is no float image")
+    require(any(node.op == "Conv" for node in root.output.uses), "no convolution follows")
+    require(all(op.proves_ge(size, 1) for size in x.shape[1:]), "the image may be empty")
+    return op.GlobalAveragePool(x)  # type: ignore[no-any-return]
+
+
+_ON_CHANNELS = ("Add", "Gemm", "HardSigmoid", "HardSwish", "LeakyRelu", "MatMul", "Relu", "Sigmoid", "Tanh")
+
+
+@pattern(
+    f"(Reshape | Unsqueeze)(rows := ({' | '.join(_ON_CHANNELS)})(_, ...), ...)", opset=7, rounds=True, stage=Stage.LATE
+)
+def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
+    """view(view(x) @ w + b) = Conv(x, w, b) on a pooled image, as in a squeeze-and-excitation block"""
+    shape = root.output.shape
+    if shape[2:] != (1, 1) or rows.shape[-1:] != shape[1:2] or rows.elem_type != TensorProto.FLOAT:
+        return None
+    layers: list[tuple[Node, Value | None]] = []
+    while (node := made_by(rows, *_ON_CHANNELS)) and len(rows.uses) == 1 and node.graph is root.graph:
+        constants = [value for value in node.inputs if value and value.const]
+        variables = [value for value in node.inputs if value and not value.const]
+        require(len(variables) == 1 and (node.op == "Add" or variables[0] is node.inputs[0]), "a weight is computed")
+        layers.insert(0, (node, constants[0] if constants else None))
+        rows = variables[0]
+    x = _as_pixel(op, rows, (shape[0], *rows.shape[-1:], 1, 1))
+    require(any(node.op in ("Gemm", "MatMul") for node, _ in layers), "there is no product")
+    for node, constant in layers:
+        if constant is None:
+            x = op.rebuild(node, x)
+        elif node.op == "Add":
+            x = op.Add(x, _column(op, constant))
+        else:
+            plain = constant.rank == 2 and not node.attrs.get("transA")
+            require(plain and node.attrs.get("alpha", 1) == node.attrs.get("beta", 1) == 1, "the product is not plain")
+            matrix = constant if node.attrs.get("transB") else op.Transpose(constant)
+            x = op.Conv(x, folded(op.Unsqueeze(matrix, axes=[2, 3])))
+            x = op.Add(x, _column(op, bias)) if (bias := node.input(2)) else x
+    return x
+
+
+def _as_pixel(op: Draft, rows: Value, shape: Shape) -> Value:
+    """The same elements in that shape, where this takes no further node."""
+    if (view := made_by(rows, *VIEWS)) and (x := view.inputs[0]) and x.shape == shape:
+        # A Conv reads its weights again for each item of a batch, which is nothing only beside whole images.
+        require(made_by(x, "GlobalAveragePool", "GlobalMaxPool", "ReduceMean"), "the rows do not come from an image")
+        return x
+    mean = made_by(rows, "ReduceMean")
+    if mean is None or len(rows.uses) > 1 or mean.graph is not op.graph:
+        raise Declined("the rows do not come from an image")
+    pixel: Value = op.rebuild(mean, *mean.inputs, keepdims=1)
+    require(pixel.shape == shape, "the rows do not come from an image")
+    return pixel
+
+
+def _column(op: Draft, bias: Value) -> Value:
+    require(set(bias.shape[:-1]) <= {1}, "the bias is not one row")
+    return folded(op.Reshape(bias, [-1, 1, 1]))

@@ -55,12 +55,12 @@ def only_reader(value: Value) -> Node | None:
     return node if node.graph is value.graph and node.outputs else None
 
 
-def _comes_from(node: Node, *path: str) -> bool:
+def comes_from(node: Node, *path: str) -> bool:
     """Whether these operators lead to the node, nearest first. Casts in between do not count."""
     for value in node.inputs if path else ():
         if cast := made_by(value, "Cast"):
             value = cast.inputs[0]
-        if (producer := made_by(value, path[0])) and _comes_from(producer, *path[1:]):
+        if (producer := made_by(value, path[0])) and comes_from(producer, *path[1:]):
             return True
     return not path
 
@@ -71,5 +71,5 @@ def ends_fused_form(node: Node) -> bool:
     Without that node onnxruntime no longer runs the formula as one kernel, which costs more than the node does.
     """
     if node.op == "Add":
-        return _comes_from(node, "Mul", "Div", "Sqrt")
-    return node.op == "Mul" and (_comes_from(node, "Div", "Sqrt") or _comes_from(node, "Mul", "Add", "Erf"))
+        return comes_from(node, "Mul", "Div", "Sqrt")
+    return node.op == "Mul" and (comes_from(node, "Div", "Sqrt") or comes_from(node, "Mul", "Add", "Erf"))

@@ -40,11 +40,11 @@ class Affine(NamedTuple):
 
     @property
     def scales(self) -> bool:
-        return bool((self.scale != 1).any())
+        return np.count_nonzero(self.scale != 1) > 0
 
     @property
     def shifts(self) -> bool:
-        return bool(self.shift.any())
+        return np.count_nonzero(self.shift) > 0
 
     @property
     def linear(self) -> Affine:
