@@ -59,15 +59,6 @@ def merge_products(op: Draft, root: Node, x: Value, v: Const, w: Const) -> Value
     return op.rebuild(root, x, folded(op.MatMul(v, w)))  # type: ignore[no-any-return]
 
 
-@pattern("a @ b", opset=7, rounds=True)
-def outer_product_as_mul(op: Draft, a: Value, b: Value) -> Value | None:
-    """a @ b = a * b, where each sum has one term"""
-    if a.shape[-1:] != (1,) or a.rank < 2 or b.shape[-2:-1] != (1,) or a.elem_type not in FLOATS:
-        return None
-    require(not made_by(b, "DequantizeLinear"), "runtimes look for a MatMul with quantized weights")
-    return op.Mul(a, b)  # type: ignore[no-any-return]
-
-
 @pattern("Einsum(a, b, equation=equation)", opset=12, rounds=True)
 def einsum_as_matmul(op: Draft, a: Value, b: Value, equation: str) -> Value:
     """Einsum("bij,bjk->bik", a, b) = a @ b, where the indices are in MatMul's order, or a constant can be put so"""

@@ -93,8 +93,8 @@ def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Va
     siblings.sort(key=lambda node: (_sequel(node), node.order()))
     are_heads = all(_sequel(node)[:2] == ["Reshape", "Transpose"] for node in siblings)
     require(len(siblings) > 2 or are_heads, "two products are as few nodes as one and a Split")
-    rows = prod(size for size in x.shape[:-1] if isinstance(size, int))
-    require(rows <= _MANY_ROWS or op.proves_ge(w.shape[0], _LONG_SUM), "the copy would cost more than it saves")
+    is_tall = prod(size for size in x.shape[:-1] if isinstance(size, int)) > _MANY_ROWS
+    require(not is_tall or op.proves_ge(w.shape[0], _LONG_SUM), "the copy would cost more than it saves")
     ends = [node.output for node in siblings]
     widths = [size for end in ends if isinstance(size := end.shape[-1], int) and size]
     require(len(widths) == len(ends), "a product has no columns")

@@ -40,11 +40,11 @@ class Affine(NamedTuple):
 
     @property
     def scales(self) -> bool:
-        return np.count_nonzero(self.scale != 1) > 0
+        return bool(np.count_nonzero(self.scale != 1))
 
     @property
     def shifts(self) -> bool:
-        return np.count_nonzero(self.shift) > 0
+        return bool(np.count_nonzero(self.shift))
 
     @property
     def linear(self) -> Affine:
