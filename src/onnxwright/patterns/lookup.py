@@ -11,6 +11,7 @@ from onnxwright.ir import dtype_of
 from onnxwright.ops.blockwise import ELEMENTWISE
 from onnxwright.ops.defined import INTEGERS
 from onnxwright.ops.magnitude import magnitude
+from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, require
 
 _MAX_CLASSES = 1 << 20
@@ -83,6 +84,7 @@ def fold_into_table(op: Draft, root: Node, table: Const, ids: Value) -> dict[Val
     steps = _steps_on_rows(root.output, table.rank - 1)
     if not steps:
         return None
+    require_smooth_readers(op, steps[-1].output)
     tables = {root.output: table}
     for node in steps:
         operands = [value and (tables.get(value) or _for_one_row(op, value, table.rank - 1)) for value in node.inputs]

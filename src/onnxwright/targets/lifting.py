@@ -9,8 +9,9 @@ from onnx import TensorProto
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Graph
 from onnxwright.ops.blockwise import ELEMENTWISE
+from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Declined, Draft, GraphPass, Node, Stage, Value
-from onnxwright.targets.blocked import BLOCK, FUSED_ACTIVATIONS, runs_blocked
+from onnxwright.targets.blocked import BLOCK, FUSED_ACTIVATIONS, blocked_weights
 
 _AXIS = 2
 """With the new axis last, each row would have one element, and the kernels are slower than the 1-D ones."""
@@ -34,22 +35,20 @@ class LiftConvolutions(GraphPass):
         op = Draft.of(builder, graph)
         for node in _region(graph.ordered()):
             with suppress(Declined):
+                require_smooth_readers(op, node.output)
                 op.commit(self.name, {node.output: op.Squeeze(_lifted(op, node), axes=[_AXIS])})
 
 
 def _can_lift(node: Node) -> bool:
-    if not runs_blocked(node):
-        return False
-    shape = node.inputs[1].shape  # type: ignore[union-attr]
-    quantized = any(reader.op == "QuantizeLinear" for reader in node.output.uses)
-    return len(shape) == 3 and shape[0] >= _MIN_FILTERS and not quantized  # type: ignore[operator]
+    shape = blocked_weights(node)
+    return len(shape) == 3 and shape[0] >= _MIN_FILTERS
 
 
 def _gains(node: Node) -> bool:
     """Whether a convolution wins even if it has to reorder its input and output. A pointwise one does not."""
     if not _can_lift(node):
         return False
-    _, channels, taps = node.inputs[1].const.shape  # type: ignore[union-attr]
+    _, channels, taps = blocked_weights(node)
     return taps >= (_MIN_TAPS_ON_FEW_CHANNELS if channels * node.attrs.get("group", 1) < 2 * BLOCK else 2)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
+from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Draft, Ints, Node, Stage, Value, pattern, require
 
 _COUNTS = range(32, 4097)
@@ -22,6 +23,7 @@ def reduce_by_product(op: Draft, root: Node, x: Value, axes: Ints, keep: int) ->
     _, count, width = x.shape
     require(isinstance(count, int) and count in _COUNTS, "the rows are too few, too many or not counted")
     require(not isinstance(width, int) or width >= _MIN_WIDTH, "the rows are short")
+    require_smooth_readers(op, root.output)
     assert isinstance(count, int)
     weights = np.full((1, count) if keep else count, 1 / count if root.op == "ReduceMean" else 1, np.float32)
     return op.MatMul(weights, x)  # type: ignore[no-any-return]

@@ -16,6 +16,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Array
 from onnxwright.ops.magnitude import magnitude
+from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Const, Draft, Ints, Node, Stage, Value, pattern, require
 
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
@@ -27,7 +28,7 @@ _TILE = 4
 _MIN_CHANNELS = {(3,): 192, (5,): 128, (3, 3): 128}
 """For each kernel, without its axes of size 1. With fewer, in or out, moving the data costs what the products save."""
 
-_MIN_TILES = 24
+_MIN_TILES = 64
 """With fewer, the time goes into reading the larger weights."""
 
 _MAX_ELEMENTS = 2 << 20
@@ -62,7 +63,7 @@ def winograd_convolution(op: Draft, root: Node, x: Value, w: Const, bias: Value 
     axes = [_axis(taps, cast(int, size)) for taps, size in zip(kernel, sizes)]
     points, tiles = prod(axis.window for axis in axes), prod(axis.tiles for axis in axes)
     require(tiles >= _MIN_TILES and points * tiles * min(filters, channels) <= _MAX_ELEMENTS, "too small, or too large")
-    require(not any(node.op == "QuantizeLinear" for node in root.output.uses), "the result is quantized")
+    require_smooth_readers(op, root.output)
     require(magnitude(w.const).is_finite, "the weights are not finite")
 
     to_points = _kronecker([np.linalg.inv(_vandermonde(axis.window, axis.window)).T for axis in axes])

@@ -20,12 +20,12 @@ class ConvertToFloat16:
     """Weights and the nodes on them are float16, except where numbers may not fit"""
 
     name = "ConvertToFloat16"
-    stage = Stage.TARGET
+    stage = Stage.SETTLED
     rounds = True
 
     def run(self, builder: GraphBuilder) -> bool:
         before = len(builder.rewrites)
-        ranges = Ranges(builder.graph, builder.model.opset)
+        ranges = Ranges(builder.model)
         for graph in builder.graph.walk():
             for weight in [value for value in graph.constants if _is_stored_in_half(value, ranges)]:
                 with suppress(Declined, UnsupportedError):

@@ -12,12 +12,10 @@ from functools import cache
 
 from onnx import TensorProto
 
-from onnxwright.dim import exact_div, product
-from onnxwright.ir import Graph, Node, Tensor, Value
+from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.ops.magnitude import magnitude
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
-from onnxwright.rewrite.operands import scalar
 
 _LARGEST_TERM = 2.0**14
 _LARGEST_FACTOR = 2.0**8
@@ -43,8 +41,8 @@ _SATURATING = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softmax
 _NARROWING = _NORMALIZATIONS | _SATURATING | {"Atan", "Log", "LpNormalization", "Sign", "Sqrt"}
 
 _WIDENING = frozenset({
-    "Cosh", "CumSum", "Det", "DFT", "Exp", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSumSquare",
-    "Sinh", "STFT", "Tan",
+    "Cosh", "CumSum", "Det", "DFT", "Exp", "Pow", "Range", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSum",
+    "ReduceSumSquare", "Sinh", "STFT", "Tan",
 })  # fmt: skip
 
 _FOLLOWERS = _NORMALIZATIONS | _SATURATING | {
@@ -63,17 +61,17 @@ _MAX_STEPS_FROM_REDUCTION = 8
 class Ranges:
     """Decides for a whole model, before any of it is changed."""
 
-    def __init__(self, graph: Graph, opset: int) -> None:
+    def __init__(self, model: Model) -> None:
         self.halves: dict[Node, None] = {}
         """The nodes to convert. Within a graph they are in order, and a body's come where its owner stands."""
-        self._opset = opset
+        self._model = model
         self._ranges: dict[Value, Range] = {}
         self._largest = cache(lambda tensor: magnitude(tensor).largest)
-        self._visit(graph)
+        self._visit(model.graph)
 
     def operands(self, node: Node) -> list[Value]:
         """The float32 inputs that change type with the node, which the scales of a `Resize` do not."""
-        schema = find_schema(node.op, self._opset)
+        schema = find_schema(node.op, self._model.opset)
         return [
             value
             for index, value in enumerate(node.inputs)
@@ -123,6 +121,8 @@ class Ranges:
     def _can_convert(self, node: Node) -> bool:
         if node.op not in PRODUCTS and node.op not in _FOLLOWERS:
             return False
+        if any(self._model.is_kept(value) for value in node.outputs if value):
+            return False
         if not all(value.type.elem_type for value in (*node.inputs, *node.outputs) if value):
             return False
         divisor = node.input(1) if node.op == "Div" else None
@@ -159,19 +159,7 @@ def _widens(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):  # Positions and sizes need all of their digits.
         source = node.inputs[0].type.elem_type if node.inputs[0] else 0
         return source != TensorProto.FLOAT and source not in _SMALL_TYPES
-    if node.op == "ReduceSum":
-        return not all(_takes_mean(reader, node) for reader in node.output.uses)
     return node.op in _WIDENING or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
-
-
-def _takes_mean(node: Node, total: Node) -> bool:
-    """Whether the node divides a sum by a constant that is about its number of terms, or more."""
-    constants = [scalar(value) for value in node.inputs if value and value is not total.output]
-    shapes = [value and value.type.shape for value in (total.inputs[0], total.output)]
-    if node.op not in ("Mul", "Div") or len(constants) != 1 or not constants[0] or None in shapes:
-        return False
-    count = exact_div(*map(product, shapes))
-    return isinstance(count, int) and count * (constants[0] if node.op == "Mul" else 1 / constants[0]) < 2
 
 
 def _normalizes(node: Node) -> bool:
