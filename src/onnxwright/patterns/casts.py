@@ -28,7 +28,7 @@ def _holds(wide: int, narrow: int) -> bool:
     return wide in INTEGER_RANGES and INTEGER_RANGES[wide][0] <= low and high <= INTEGER_RANGES[wide][1]
 
 
-@pattern("(Cast | CastLike)(x, ...)")
+@pattern("(Cast | CastLike)(x, ...)", name="Cast")
 def remove_cast(op: Draft, root: Node, x: Value) -> Value | None:
     """Cast(x) = x, where the type stays"""
     return x if x.elem_type == root.output.elem_type else None
