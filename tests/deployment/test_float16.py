@@ -1,6 +1,7 @@
 """The reference evaluator shows overflow, which onnxruntime hides by computing float16 nodes in float32."""
 
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import onnx
@@ -8,9 +9,11 @@ import pytest
 from notation import build
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from random_graphs import random_model
 from support import op_types, parse, random_feeds, run
 
 from onnxwright import GraphBuilder, optimize, replay
+from onnxwright.errors import UsageError
 
 MODELS = Path(__file__).parent.parent / "models"
 
@@ -136,3 +139,18 @@ def test_real_exports(name):
     stored = [sum(len(tensor.raw_data) for tensor in m.graph.initializer) for m in (model, optimize(source).to_onnx())]
     assert stored[0] < 0.6 * stored[1]
     assert_close(source, model, dict(np.load(MODELS / f"{name}.feeds0.npz")), reference=False)
+
+
+def test_a_node_on_small_constants_alone_stays():
+    source = build("x: T[n,m]\ny = Expand(float([0.1]), Shape(x))")
+    assert in_float16(halved(source)) == []
+
+
+def test_random_graphs_stay_valid_and_settle():
+    models = filter(None, (random_model(Random(seed)) for seed in range(80)))
+    assert sum(bool(in_float16(halved(model))) for model in models) >= 5
+
+
+def test_an_opset_that_is_not_understood_is_refused():
+    with pytest.raises(UsageError, match="opset 6"):
+        optimize(parse("main (float[2] x) => (float[2] y) { y = Relu(x) }", 6, 3), dtype="float16")

@@ -6,6 +6,7 @@ from onnxwright.api.options import Options
 from onnxwright.api.rules import Rule
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import UsageError
+from onnxwright.ops.schemas import is_understood
 from onnxwright.patterns.transformers import requested
 
 TARGETS = ("onnxruntime",)
@@ -42,6 +43,8 @@ def prepare(builder: GraphBuilder, options: Options) -> list[Rule]:
     if options.dtype:
         from onnxwright.passes.precision import ConvertToFloat16
 
+        if not is_understood(builder.model.opset):
+            raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
         rules.append(ConvertToFloat16())
     return rules
 

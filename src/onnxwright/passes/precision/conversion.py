@@ -9,11 +9,8 @@ from onnx import TensorProto
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import UnsupportedError
 from onnxwright.ir import Graph, attributes
-from onnxwright.passes.precision.ranges import PRODUCTS, Ranges
+from onnxwright.passes.precision.ranges import MIN_WEIGHT_BYTES, PRODUCTS, Ranges
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, require
-
-_MIN_STORED_BYTES = 32 << 10
-"""The `Cast` of a smaller weight would be folded again."""
 
 
 class ConvertToFloat16:
@@ -53,7 +50,7 @@ class ConvertToFloat16:
 def _is_stored_in_half(value: Value, ranges: Ranges) -> bool:
     """A weight is, even for a node that computes in float32. Runtimes cast it once, when they load the model."""
     tensor = value.const
-    if tensor is None or tensor.elem_type != TensorProto.FLOAT or tensor.nbytes < _MIN_STORED_BYTES:
+    if tensor is None or tensor.elem_type != TensorProto.FLOAT or tensor.nbytes < MIN_WEIGHT_BYTES:
         return False
     readers = {reader.op for reader in value.uses}
     if "QuantizeLinear" in readers or not (len(tensor.shape) > 1 and readers & {*PRODUCTS, "Gather"}):

@@ -22,6 +22,9 @@ _LARGEST_FACTOR = 2.0**8
 _SMALLEST = 2.0**-14
 """Below it, float16 loses digits."""
 
+MIN_WEIGHT_BYTES = 32 << 10
+"""A smaller constant is no reason for a `Cast`: that would be folded into it again."""
+
 
 class Range(IntEnum):
     HALF = 0
@@ -125,8 +128,9 @@ class Ranges:
             return False
         if not all(value.type.elem_type for value in (*node.inputs, *node.outputs) if value):
             return False
-        divisor = node.input(1) if node.op == "Div" else None
-        if not self.operands(node) or (divisor and divisor.const is None):
+        if all(value.const and value.const.nbytes < MIN_WEIGHT_BYTES for value in self.operands(node)):
+            return False
+        if node.op == "Div" and node.inputs[1] and node.inputs[1].const is None:  # The divisor may be tiny.
             return False
         sources = (value.producer.op_type for value in node.inputs if value and value.producer)
         readers = (reader.op_type for value in node.outputs if value for reader in value.uses)
