@@ -16,15 +16,61 @@ from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
 from onnxwright.patterns.transformers.axes import HEADS, PICKED, Step, results, sources, transposed, without_repeats
 from onnxwright.patterns.transformers.blocks import SECOND_PRODUCT, find_block
 from onnxwright.patterns.transformers.fusing import fused_attention
-from onnxwright.patterns.transformers.reading import counted, made_once, operands, padded, unscaled
+from onnxwright.patterns.transformers.reading import (
+    FUSED_TYPES,
+    counted,
+    made_once,
+    operands,
+    padded,
+    read_by,
+    unscaled,
+    unviewed,
+)
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
+
+_VIEW_COST, _TRANSPOSE_COST = 1, 2
 
 
 @pattern(SECOND_PRODUCT, opset=23, rounds=True, shared=True, grows=True)
 def fuse_attention(op: Draft, root: Node) -> Value:
     """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask)"""
     return fused_attention(op, root, may_be_empty=False)
+
+
+@pattern("Einsum(a, b, equation=equation)", opset=23, rounds=True)
+def write_attention_with_products(op: Draft, root: Node, a: Value, b: Value, equation: str) -> Value:
+    """An Einsum before or after a softmax = a MatMul between transposes, which `Attention` can then take in"""
+    require(made_by(a, "Softmax") or made_by(b, "Softmax") or _reaches_softmax(root.output), "no softmax is near")
+    require_smooth_readers(op, root.output)
+    terms, _, result = equation.replace(" ", "").partition("->")
+    left, _, right = terms.partition(",")
+    require(all(term.isalpha() and len(set(term)) == len(term) for term in (left, right, result)), "it is no product")
+    if made_by(b, "Softmax") or (result[-1] not in right and not made_by(a, "Softmax")):
+        a, b, left, right = b, a, right, left
+    order = left if made_by(a, "Softmax") else result
+    batch = "".join(index for index in order if index in left and index in right and index in result)
+    rows, columns, summed = (
+        "".join(set(first) & set(second) - set(third))
+        for first, second, third in ((left, result, right), (right, result, left), (left, right, result))
+    )
+    sizes = {len(term) - len(batch) for term in (left, right, result)}
+    require(len(rows) == len(columns) == len(summed) == 1 and sizes == {2}, "it is no product")
+    require(a.shape[left.index(summed)] == b.shape[right.index(summed)], "the summed axis may be broadcast")
+
+    def reordered(value: Value, given: str, wanted: str) -> Value:
+        return value if given == wanted else op.Transpose(value, perm=[given.index(index) for index in wanted])
+
+    made = op.MatMul(reordered(a, left, batch + rows + summed), reordered(b, right, batch + summed + columns))
+    return reordered(made, batch + rows + columns, result)
+
+
+def _reaches_softmax(scores: Value) -> bool:
+    for _ in range(4):
+        if not (node := read_by(scores, "Add", "Sub", "Mul", "Div", "Where")):
+            break
+        scores = node.output
+    return read_by(scores, "Softmax") is not None
 
 
 @pattern(SECOND_PRODUCT, rounds=True, shared=True, grows=True, stage=Stage.LATE)
@@ -79,15 +125,21 @@ def _side(op: Draft, value: Value, scores: Shape, group: int) -> Value:
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
 def fold_scale_into_attention(op: Draft, root: Node, q: Value, k: Value) -> tuple[Value, ...] | None:
     """Attention(q * a, k * b, scale=s) = Attention(q, k, scale=a * b * s)"""
-    queries, query_scale = unscaled(q)
-    keys, key_scale = (k, 1.0) if root.input(4) or any(root.outputs[1:]) else unscaled(k)
+    queries, query_scale = _without_scale(op, q)
+    keys, key_scale = (k, 1.0) if root.input(4) or any(root.outputs[1:]) else _without_scale(op, k)
     if queries is q and keys is k:
         return None
     width = q.shape[-1] // (root.attrs["q_num_heads"] if q.rank == 3 else 1)
+    require(q.elem_type in FUSED_TYPES, "the scale would lose digits")
     require_smooth_readers(op, root.output)
     scale = (root.attrs.get("scale") or 1 / sqrt(counted(width, "a head's entries"))) * query_scale * key_scale
     require(1e-30 < scale < 1e30, "the scale is not positive")
     return op.rebuild(root, queries, keys, *root.inputs[2:], scale=scale)  # type: ignore[no-any-return]
+
+
+def _without_scale(op: Draft, value: Value) -> tuple[Value, float]:
+    bare, scale = unscaled(inner := unviewed(value))
+    return (value, 1.0) if bare is inner else (op.view(bare, value.shape), scale)
 
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
@@ -124,7 +176,7 @@ class _ByToken(NamedTuple):
 
     value: Value
     saved: int
-    """How many nodes fewer that takes than [batch, heads, length, width]."""
+    """How much less that costs than [batch, heads, length, width]."""
 
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
@@ -135,18 +187,24 @@ def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Valu
     heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (q, k))
     require(root.input(4) or not any(root.outputs[1:3]), "it gives a cache without taking one")
     inputs = [_by_token(op, value) for value in (q, k, v)]
-    joined = [(count, step) for count, step in enumerate(results(op, root.output)) if step.is_ordered(0, 2, 1, 3)]
-    saved = joined[-1][0] - (joined[-1][1].value.shape != _token_shape(root.output.shape)) if joined else -2
-    require(saved + sum(found.saved for found in inputs) > 0, "it would save no node")
+    joined, saved, passed = None, -_VIEW_COST - _TRANSPOSE_COST, -_cost(root.output)
+    for step in results(op, root.output):
+        passed += _cost(step.value)
+        if step.is_ordered(0, 2, 1, 3):
+            joined, saved = step.value, passed - _VIEW_COST * (step.value.shape != _token_shape(root.output.shape))
+    require(saved + sum(found.saved for found in inputs) > 0, "it would save nothing")
     values = [found.value for found in inputs]
     made = op.rebuild(root, *values, *root.inputs[3:], q_num_heads=heads, kv_num_heads=key_heads)
     result, *rest = made if isinstance(made, tuple) else (made,)
     redirects = {old: new for old, new in zip(root.outputs[1:], rest) if old}
     if joined:
-        last = joined[-1][1].value
-        return {last: op.view(result, last.shape), **redirects}
+        return {joined: op.view(result, joined.shape), **redirects}
     batch, _, length, width = root.output.shape
     return {root.output: op.Transpose(op.view(result, (batch, length, heads, width)), perm=[0, 2, 1, 3]), **redirects}
+
+
+def _cost(value: Value) -> int:
+    return _TRANSPOSE_COST if made_by(value, "Transpose") else _VIEW_COST
 
 
 def _token_shape(shape: Shape) -> tuple[Dim, Dim, Dim]:
@@ -157,11 +215,12 @@ def _token_shape(shape: Shape) -> tuple[Dim, Dim, Dim]:
 def _by_token(op: Draft, value: Value) -> _ByToken:
     shape = _token_shape(value.shape)
     choices: list[tuple[int, Step]] = []
-    for passed, step in enumerate(sources(op, value)):
+    passed = 0
+    for step in sources(op, value):
         if step.size(HEADS) != value.shape[HEADS]:
             break
         if step.is_ordered(0, 2, PICKED, 1, 3):
-            choices.append((passed - (step.pick is not None or step.value.shape != shape), step))
+            choices.append((passed - _VIEW_COST * (step.pick is not None or step.value.shape != shape), step))
         rotary = made_by(step.value, "RotaryEmbedding")
         if len(step.value.uses) > 1 and step.pick is None:
             break
@@ -169,8 +228,9 @@ def _by_token(op: Draft, value: Value) -> _ByToken:
             inner = _by_token(op, operands(rotary)[0])
             turned = op.rebuild(rotary, inner.value, *rotary.inputs[1:], num_heads=value.shape[HEADS])
             return _ByToken(turned, passed + inner.saved)
+        passed += _cost(step.value)
     if not choices:
-        return _ByToken(op.view(op.Transpose(value, perm=[0, 2, 1, 3]), shape), -2)
+        return _ByToken(op.view(op.Transpose(value, perm=[0, 2, 1, 3]), shape), -_VIEW_COST - _TRANSPOSE_COST)
     saved, step = max(choices, key=lambda choice: choice[0])
     if step.pick is None:
         return _ByToken(op.view(step.value, shape), saved)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from onnxwright.errors import Declined
-from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
-from onnxwright.patterns.transformers.reading import operands, unscaled
+from onnxwright.patterns.algebra.guards import FLOATS, made_by, require_smooth_readers
+from onnxwright.patterns.transformers.reading import operands, padded, unscaled
 from onnxwright.rewrite import Draft, Node, Value, require
 from onnxwright.rewrite.operands import scalar
 from onnxwright.rewrite.views import VIEWS
@@ -66,17 +66,21 @@ def find_block(op: Draft, product: Node) -> Block:
     first = steps[0].scores.producer
     assert first is not None
     (queries, query_scale), (keys, key_scale) = map(unscaled, operands(first))
+    scale = query_scale * key_scale
+    require(queries.elem_type in FLOATS and 1e-30 < abs(scale) < 1e30, "the product is not one of ordinary floats")
     require(min(queries.rank, keys.rank, values.rank) >= 2, "a product has a vector")
     require(
         len({steps[0].scores.shape[-1], weights.shape[-1], values.shape[-2]}) == 1,
         "the keys and values may not pair up",
     )
+    rows = first.output.shape[:-1]
+    require(padded(queries.shape[:-1], len(rows)) == rows, "the queries are broadcast")
     for node, scores in steps:
         shape = node.output.shape
         require(
             shape[-1:] == scores.shape[-1:] if node.op in VIEWS else shape == scores.shape, "the scores change shape"
         )
-    return Block(queries, keys, values, query_scale * key_scale, steps, is_guarded)
+    return Block(queries, keys, values, scale, steps, is_guarded)
 
 
 def _guarded(value: Value) -> Value | None:

@@ -26,6 +26,7 @@ from onnxwright.rewrite import Draft, Node, Value, require
 from onnxwright.rewrite.operands import elements, scalar
 from onnxwright.rewrite.views import VIEWS
 
+_LAST_WITH_KERNEL = 24
 _SWALLOWS_SCORES = -1e30
 """Adding this or less to a score gives the same number again."""
 
@@ -41,6 +42,7 @@ class _Scores(NamedTuple):
 
 
 def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
+    require(op.opset <= _LAST_WITH_KERNEL, "onnxruntime has no kernel for this opset's Attention")
     block = find_block(op, root)
     elem_type = root.output.elem_type
     require(elem_type in FUSED_TYPES and block.queries.elem_type == elem_type, "the element type has no kernel")
@@ -61,7 +63,7 @@ def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
     keys = transposed(op, op.view(block.keys, (batch, key_heads, width, total)))
     values = op.view(block.values, (batch, key_heads, total, value_width))
     if mask is not None:
-        mask = _fitted(op, mask, length, total, queries, values)
+        mask = _fitted(op, mask, queries, values)
     result = op.Attention(queries, keys, values, mask, scale=scores.scale, softcap=scores.softcap)
     return op.view(result, root.output.shape, *operands(root))
 
@@ -167,16 +169,30 @@ def _key_heads(operand: Value, scores: Shape, batch: Dim, heads: Dim) -> int:
     return count
 
 
-def _fitted(op: Draft, mask: Value, length: Dim, total: Dim, *tensors: Value) -> Value:
-    """The mask as onnxruntime needs it: with a row for each query, and never at the lowest finite number."""
+def _fitted(op: Draft, mask: Value, queries: Value, values: Value) -> Value:
+    """The mask as onnxruntime needs it: with an entry for each query and key, and none at the lowest finite number."""
+    length, total = queries.shape[2], values.shape[2]
 
     def make() -> Value:
         lifted = _above_lowest(op, mask)
         if mask.shape[-2:] == (length, total):
             return lifted
-        return op.Expand(lifted, op.sizes((length, total), *tensors))  # type: ignore[no-any-return]
+        if mask.shape[-1:] == (total,):
+            return op.Expand(lifted, op.sizes((length, 1), queries))  # type: ignore[no-any-return]
+        sizes = op.Concat(op.sizes((length,), queries), _key_count(op, values), axis=0)
+        return op.Expand(lifted, sizes)  # type: ignore[no-any-return]
 
     return made_once(op, ("mask", mask, length, total), make)
+
+
+def _key_count(op: Draft, values: Value) -> Value:
+    """As a vector of one. It is not read from a cache's `Concat`, which could then not be folded in."""
+    *_, (source, _, _) = sources(op, values)
+    if (cache := made_by(source, "Concat")) and source.rank == 4 and len(cache.inputs) == 2:
+        past, new = operands(cache)
+        if op.get(cache, "axis") == 2 and source.shape[2] == values.shape[2]:
+            return op.Add(op.sizes(past.shape[2:3], past), op.sizes(new.shape[2:3], new))  # type: ignore[no-any-return]
+    return op.sizes(values.shape[2:3], values, source)
 
 
 def _above_lowest(op: Draft, mask: Value) -> Value:

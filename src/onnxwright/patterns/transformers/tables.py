@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxwright.dim import Dim
-from onnxwright.ir import Tensor
+from onnxwright.ir import Tensor, dtype_of
 from onnxwright.patterns.algebra.guards import made_by
 from onnxwright.patterns.transformers.reading import FUSED_TYPES, operands, unviewed
 from onnxwright.rewrite import Draft, Node, Value
@@ -123,7 +123,7 @@ def _constant_symmetries(op: Draft) -> dict[tuple[Value, bool], int]:
 
 def _constant_symmetry(table: Tensor, interleaved: bool) -> int:
     half, signs = table.shape[-1] // 2, [1, -1]
-    if table.shape[-1] % 2:
+    if table.shape[-1] % 2 or dtype_of(table.elem_type).kind not in "fi":
         return 0
     starts = range(0, table.shape[0], _ROWS_AT_ONCE)
     for rows in (table.rows(start, start + _ROWS_AT_ONCE) for start in starts) if table.shape[1:] else [table.array()]:
