@@ -78,7 +78,10 @@ class _Absorption:
                     inputs[index] = _new_bias(op, node, affine)
                 else:
                     inputs[index] = applied(op, old, affine) if old.const else changed[old]
-            results = op.Gemm(*inputs) if node.op == "MatMul" and len(inputs) == 3 else op.rebuild(node, *inputs)
+            if node.op != "MatMul" or len(inputs) == 2:
+                results = op.rebuild(node, *inputs)
+            else:
+                results = op.Gemm(*inputs) if value.rank == 2 else op.Add(op.rebuild(node, *inputs[:2]), inputs[2])
             for old, new in zip(node.outputs, results if isinstance(results, tuple) else [results]):
                 if old is not None:
                     (changed if old is value else same)[old] = new

@@ -69,7 +69,7 @@ def reshape_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Val
 def transpose_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
     """Transpose(piece) for each piece of Split(x) = Split(Transpose(x))
 
-    Keys may also swap their last two axes. That stays behind, where the `MatMul` that reads them does it for free.
+    Keys may also swap their last two axes. That stays behind, for the runtime to merge with its neighbours.
     """
     transposes = _readers(root, "Transpose")
     if not transposes:

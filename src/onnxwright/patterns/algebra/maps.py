@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.dim import exact_div, product
-from onnxwright.ir import Array, Node, Shape, Value, dtype_of
+from onnxwright.ir import Array, Node, Shape, Tensor, Value, dtype_of
 from onnxwright.patterns.algebra.guards import FLOATS
 from onnxwright.rewrite import Draft, require
 
@@ -157,20 +157,29 @@ def _require_range(values: Array, elem_type: int) -> None:
         require(harmless or not ((peaks > 0) & (peaks < limits.tiny)).any(), "a constant would underflow")
 
 
+def _require_half_range(tensor: Tensor, affine: Affine) -> None:
+    require(tensor.nbytes < MAX_HALF_BYTES, "a float16 weight is too large to check its range")
+    # Without its sign a float orders as its bits do, and NumPy is far quicker on those.
+    bits = np.array(tensor.array(), ndmin=affine.scale.ndim).view(np.uint16) & 0x7FFF
+    sizes = (1,) * (bits.ndim - affine.scale.ndim) + affine.scale.shape
+    for kept in range(min(bits.ndim, 2)):
+        axes = tuple(axis for axis, size in enumerate(sizes) if size == 1 and axis != kept)
+        peaks = bits.max(axes, keepdims=True).view(np.float16).astype(np.float64)
+        require(np.isfinite(peaks).all(), "a weight is not finite")
+        _require_range(peaks * abs(affine.scale) + abs(affine.shift), TensorProto.FLOAT16)
+
+
 def applied(op: Draft, constant: Value, affine: Affine) -> Value:
     """`constant * scale + shift`, as a recipe if it is a weight."""
     tensor, elem_type = constant.const, constant.elem_type
     assert tensor is not None
     if not affine.scales and not affine.shifts:
         return constant
-    if tensor.is_small or elem_type == TensorProto.FLOAT16:
-        require(tensor.nbytes <= MAX_HALF_BYTES, "a float16 weight is too large to check its range")
+    if tensor.is_small:
         with np.errstate(all="ignore"):
-            values = tensor.array() * np.atleast_1d(affine.scale) + affine.shift
-        values = values.reshape(np.broadcast_shapes(tensor.shape, affine.scale.shape))
-        if tensor.is_small:
-            return rounded(op, values, elem_type)
-        _require_range(values, elem_type)
+            return rounded(op, tensor.array().astype(np.float64) * affine.scale + affine.shift, elem_type)
+    if elem_type == TensorProto.FLOAT16:
+        _require_half_range(tensor, affine)
     result = op.Mul(constant, rounded(op, affine.scale, elem_type)) if affine.scales else constant
     return folded(op.Add(result, rounded(op, affine.shift, elem_type)) if affine.shifts else result)
 

@@ -77,8 +77,9 @@ def _gemm(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
 def _matmul(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
     ranks = [_operand(node, index).rank for index in (0, 1)]
     if affine.shifts:
-        if ranks == [2, 2] and affine.axis in (0, -1):
-            yield {1: affine.linear, 2: affine}  # It becomes a Gemm.
+        # It gains a bias. Beyond matrices that is an `Add`, which is progress only from a step that also scales.
+        if affine.axis in (0, -1) and ranks[1] == 2 and (ranks[0] == 2 or affine.scales):
+            yield {1: affine.linear, 2: affine}
     elif not affine.axis or (affine.axis >= -2 and min(ranks) >= 2):
         contracted = (-1, -2)
         yield from ({index: affine} for index in _factors(node) if affine.axis != contracted[index])
