@@ -70,7 +70,7 @@ def test_other_forms_of_image(shape, steps, layout, perm):
     ],
 )
 def test_it_asks_where_the_graph_does_not_tell(steps):
-    with pytest.raises(OnnxwrightError, match="give x=FROM:NCHW"):
+    with pytest.raises(OnnxwrightError, match="as in x=NHWC:NCHW"):
         optimize(build(f"x: float[2,4,5,3]\n{steps}"), input_layouts={"x": "NCHW"})
 
 

@@ -1,6 +1,8 @@
 """`encode`, `decode` and the pass that cancels them, against NumPy."""
 
+import re
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -114,3 +116,8 @@ def test_errors(convert, message):
     g.inp("x", FLOAT, [2, 3, 4, 5])
     with pytest.raises(OnnxwrightError, match=message):
         convert(g)
+
+
+def test_the_example_in_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "layout.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})

@@ -137,6 +137,13 @@ def test_a_weight_takes_the_order():
     assert render(result) == "y = Add(x, const[400, 500])"
 
 
+def test_many_weights_on_one_node():
+    names = [f"w{i}" for i in range(8)]
+    weights = "".join(f"{name}: const float[50,40]\n" for name in names)
+    text = f"x: float[40,50]\n{weights}y = Transpose(Sum(Transpose(x), Sum(Transpose(x), {', '.join(names * 2)})))"
+    assert count(text) == 0
+
+
 def test_a_quantized_weight_takes_the_order():
     weight = "DequantizeLinear(w, float([1, 2, 3]), axis=0)"
     result = turned(f"x: float[n,2,4]\nw: const int8[3,4]\ny = MatMul(x, Transpose({weight}))")

@@ -63,7 +63,11 @@ def _changes(
             raise UsageError(f"the {kind} {name!r} has rank {value.rank}, but {wanted} has {len(wanted)} letters")
         present = present or _present_layout(builder, value, wanted, forward=kind == "input")
         if present is None:
-            raise UsageError(f"the graph does not show the layout of the {kind} {name!r}: give {name}=FROM:{wanted}")
+            example = {"NCHW": "NHWC", "NHWC": "NCHW"}.get(wanted, "FROM")
+            raise UsageError(
+                f"the graph does not show the present layout of the {kind} {name!r}: "
+                f"give it first, as in {name}={example}:{wanted}"
+            )
         if present == wanted:
             continue
         if value.is_output and value in builder.graph.inputs:

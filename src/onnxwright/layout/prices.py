@@ -25,9 +25,8 @@ GUESSES = (64, 1024)
 """For symbolic sizes. A choice is made with the first, and must hold with each."""
 
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
-_FIRST = 1 << 512
-"""Puts one aim before another."""
-_NEVER = _FIRST**2 // 4
+_MOST_ELEMENTS, _FIRST, _NEVER = 1 << 128, 1 << 256, 1 << 512
+"""Each outweighs any sum of those before it. The second puts one aim before another."""
 
 
 @lru_cache(maxsize=4096)
@@ -40,14 +39,14 @@ def _guessed(size: Dim, guess: int) -> int:
 
 @lru_cache(maxsize=4096)
 def size_in_bytes(type_: Type, guess: int = GUESSES[0]) -> int:
-    count = prod([_guessed(size, guess) for size in type_.shape or ()])
+    count = min(prod([_guessed(size, guess) for size in type_.shape or ()]), _MOST_ELEMENTS)
     return byte_size(type_.elem_type if type_.elem_type in KNOWN_ELEM_TYPES else TensorProto.FLOAT, (count,))
 
 
 def cheapest_turns(region: Region, nets: Nets, data_first: bool) -> list[Node]:
     """The nodes to turn for the fewest bytes moved and then the fewest nodes, or the other way round."""
     number = {node: index for index, node in enumerate(region)}
-    per_byte, per_node = (1 << 32, 1) if data_first else (1, _FIRST)
+    per_byte, per_node = (_FIRST, 1) if data_first else (1, _FIRST)
     choices = Choices(len(region))
     for net in nets:
         moving = per_byte * size_in_bytes(net.root.type)
