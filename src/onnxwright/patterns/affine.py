@@ -208,10 +208,11 @@ def _with_input_map(op: Draft, root: Node, x: Value, w: Value, affine: Affine) -
     gain = op.get(root, "alpha") / op.get(root, "beta") if root.op == "Gemm" else 1
     wide = op.Cast(w, to=TensorProto.FLOAT) if w.elem_type == TensorProto.FLOAT16 else w
     response = op.ReduceSum(applied(op, folded(wide), Affine.of(affine.shift * gain)), axes=list(summed), keepdims=0)
-    if wide is not w:
-        response = rounded(op, folded(response).const.array(), w.elem_type)  # type: ignore[union-attr]
+    values = folded(response).const.array()  # type: ignore[union-attr]
+    require(np.isfinite(values).all(), "a weight is not finite")
+    response = response if wide is w else rounded(op, values, w.elem_type)
     if root.op == "MatMul":
-        return op.Add(op.rebuild(root, x, weights), folded(response))  # type: ignore[no-any-return]
+        return op.Add(op.rebuild(root, x, weights), response)  # type: ignore[no-any-return]
     return op.rebuild(root, x, weights, folded(op.Add(bias, response) if bias else response))  # type: ignore[no-any-return]
 
 

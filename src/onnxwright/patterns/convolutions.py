@@ -46,6 +46,7 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
         plain = not root.attrs.get("ceil_mode") and set(root.attrs.get("dilations", ())) <= {1}
         require(plain and len(root.outputs) == 1, "the pool rounds up, dilates or gives indices")
         require(all(map(int.__lt__, pads, 2 * root.attrs["kernel_shape"])), "a window could hold only padding")
+        require(all(op.proves_ge(size, 1) for size in x.shape[2:]), "onnxruntime cannot pool an empty image")
         if root.op == "AveragePool":
             require(op.get(root, "count_include_pad") or not any(own), "only some of the padding would count")
             changes["count_include_pad"] = 1  # type: ignore[assignment]
@@ -90,6 +91,7 @@ def mean_as_global_pool(op: Draft, root: Node, x: Value) -> Value:
     require(x.rank == 4 and x.elem_type == TensorProto.FLOAT, "it is no float image")
     require(any(node.op == "Conv" for node in root.output.uses), "no convolution follows")
     require(all(op.proves_ge(size, 1) for size in x.shape[1:]), "the image may be empty")
+    require_smooth_readers(op, root.output)
     return op.GlobalAveragePool(x)  # type: ignore[no-any-return]
 
 
@@ -113,6 +115,7 @@ def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
         rows = variables[0]
     x = _as_pixel(op, rows, (shape[0], *rows.shape[-1:], 1, 1))
     require(any(node.op in ("Gemm", "MatMul") for node, _ in layers), "there is no product")
+    require_smooth_readers(op, root.output)
     for node, constant in layers:
         if constant is None:
             x = op.rebuild(node, x)

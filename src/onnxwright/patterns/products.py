@@ -20,6 +20,7 @@ def fuse_gemm(op: Draft, root: Node, product: Node, a: Value, b: Value, z: Value
     require(root.output.shape == product.output.shape, "the addend enlarges the result")
     shape = product.output.shape
     require(all(size in (1, full) for size, full in zip(z.shape[::-1], shape[::-1])), "the addend may not fit")
+    require_smooth_readers(op, root.output)
     return op.Gemm(a, b, z, **{**product.attrs, "beta": None})  # type: ignore[no-any-return]
 
 
@@ -38,6 +39,7 @@ def unflatten_product(
     require(root.output.shape == (*x.shape[:-1], product.output.shape[-1]), "the rows are not grouped as before")
     if product.op == "MatMul":
         return op.rebuild(product, x, w)  # type: ignore[no-any-return]
+    require_smooth_readers(op, root.output)
     require(w.const and not op.get(product, "transA"), "the first operand is transposed, or the second not constant")
     w = applied(op, folded(op.Transpose(w)) if op.get(product, "transB") else w, Affine.of(op.get(product, "alpha")))
     if bias is None or not op.get(product, "beta"):
