@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 from onnxwright.errors import (
@@ -17,10 +18,12 @@ from onnxwright.errors import (
     ShapeError,
     UnsupportedError,
 )
-from onnxwright.ir import Node, Value
+from onnxwright.ir import Change, Node, Value
 from onnxwright.rewrite.draft import Draft
-from onnxwright.rewrite.matcher import NOTHING, Program, Step, outline
+from onnxwright.rewrite.index import Candidate
+from onnxwright.rewrite.matcher import ROOT, Program, Slots, outline
 from onnxwright.rewrite.pattern import Pattern
+from onnxwright.rewrite.report import PatternStatistics
 from onnxwright.rewrite.validation import as_redirects, check_and_name
 
 _MISFITS = (BuildError, ExpressionError, PatchError, ShapeError)
@@ -34,22 +37,41 @@ class Attempt:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.rejections: Counter[str] = Counter()
-        """Where reasons are counted; the engine points it at the pattern being tried."""
+        """Those of the pattern being tried."""
+        self._slots: Slots = [self, draft.model.opset, None, None]
 
-    def run(self, program: Program, step: Step, node: Node) -> Any:
-        return step([self, self.draft.model.opset, node, *[None] * (program.size - NOTHING)])
+    def first(self, candidates: Sequence[Candidate], node: Node) -> Change | None:
+        """Try patterns on a node until one fires."""
+        # Each step fills its slots before a later one reads them, so all tries can share one list.
+        slots, start = self._slots, perf_counter()
+        slots[ROOT] = node
+        for _, statistics, forms in candidates:
+            self.rejections, change = statistics.rejections, None
+            for program, step in forms:
+                if program.size > len(slots):
+                    slots += [None] * program.size
+                if (change := step(slots)) is not None:
+                    break
+            now = perf_counter()
+            statistics.attempts += 1
+            statistics.seconds += now - start
+            if change is not None:
+                statistics.matches += 1
+                return change  # type: ignore[no-any-return]
+            start = now
+        return None
 
     def reject(self, reason: str) -> None:
         self.rejections[reason] += 1
 
-    def fire(self, pattern: Pattern, roots: Sequence[Node], arguments: Sequence[Any]) -> Any:
-        draft, root = self.draft, roots[0]
+    def fire(self, pattern: Pattern, program: Program, slots: Slots) -> Any:
+        draft, root = self.draft, slots[ROOT]
         draft.graph = root.graph
         try:
-            outcome = pattern.function(draft, *arguments)
+            outcome = pattern.function(draft, *map(slots.__getitem__, program.arguments))
             if outcome is None:
                 return None
-            redirects = as_redirects(outcome, roots)
+            redirects = as_redirects(outcome, [slots[slot] for slot in program.roots])
             if not any(old.uses for old in redirects):
                 raise Declined("nothing reads the result")
             check_and_name(redirects, strict=not pattern.is_standard)
@@ -79,14 +101,15 @@ class _DryRun(Attempt):
 def diagnose(pattern: Pattern, node: Node, draft: Draft) -> str:
     """Match again, without changing anything, and tell how far the best try came."""
     attempt, furthest, failure = _DryRun(draft), -1, f"its root is not {node.op}"
+    statistics = PatternStatistics()
     for program in pattern.programs:
         if not (node.op in program.form[0].ops if isinstance(program.form, tuple) else program.form(outline(node))):
             continue
         reached = [0]
-        if attempt.run(program, pattern.link(program, reached.append), node):
+        if attempt.first([Candidate(pattern, statistics, [(program, pattern.link(program, reached.append))])], node):
             return "it would fire"
         if max(reached) == len(program.checks):
             furthest, failure = 1 << 30, "its function returned None"
         elif max(reached) > furthest:
             furthest, failure = max(reached), program.checks[max(reached)][0]
-    return "; ".join(attempt.rejections) or failure
+    return "; ".join(statistics.rejections) or failure

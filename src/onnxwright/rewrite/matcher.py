@@ -6,8 +6,9 @@ chain backtracks through the whole match, the pattern's own condition included. 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
+from operator import contains
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,14 @@ CONTEXT, OPSET, ROOT, NOTHING = range(4)
 _SHARED = "an inner value has another consumer"
 
 
+class _Anything:
+    def __contains__(self, item: object) -> bool:
+        return True
+
+
+ANYTHING = _Anything()
+
+
 def outline(node: Node) -> Outline:
     return (node.op, *[v and (CONSTANT if v.const else v.producer and v.producer.op) for v in node.inputs[:3]])
 
@@ -60,6 +69,7 @@ class Program:
         self._nodes: list[int] = []
         self._private: list[int] = []
         if isinstance(form, tuple):
+            self._origins = list(map(self._origins_of, form[0].inputs))
             self._add_node(form[0], ROOT, private=shared is not True)
             for sibling in form[1:]:
                 self._add_sibling(sibling)
@@ -75,15 +85,20 @@ class Program:
         """Whether a node with this outline could be the root. The engine remembers the answer."""
         if not isinstance(self.form, tuple):
             return self.form(found)
-        root, origins = self.form[0], found[1:]
-        orders = (origins, origins[::-1]) if found[0] in COMMUTATIVE and len(origins) == 2 else (origins,)
-        return found[0] in root.ops and any(all(map(self._could_be, root.inputs, order)) for order in orders)
+        if found[0] not in self.form[0].ops:
+            return False
+        origins = found[1:]
+        is_commutative = found[0] in COMMUTATIVE and len(origins) == 2
+        return self._could_come_from(origins) or (is_commutative and self._could_come_from(origins[::-1]))
 
-    def _could_be(self, term: Term, origin: str | None) -> bool:
+    def _could_come_from(self, origins: Outline) -> bool:
+        return all(map(contains, self._origins, origins))
+
+    def _origins_of(self, term: Term) -> Container[str | None]:
         if isinstance(term, Call):
-            return origin in term.ops
+            return term.ops
         kind, optional = self._parameter(term) if isinstance(term, Variable) else Parameter(Kind.NUMBER)
-        return kind in (Kind.ANY, Kind.VALUE) or origin == CONSTANT or (optional and origin is None)
+        return ANYTHING if kind in (Kind.ANY, Kind.VALUE) else (CONSTANT, None) if optional else (CONSTANT,)
 
     def _parameter(self, variable: Variable) -> Parameter:
         return self._parameters.get(variable.name, Parameter())

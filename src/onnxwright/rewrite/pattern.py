@@ -72,10 +72,9 @@ class Pattern:
 
     def link(self, program: Program, on_check: Callable[[int], None] | None = None) -> Step:
         """Chain a program's checks. `on_check` hears the number of each as it is reached."""
-        roots, arguments = program.roots, program.arguments
 
         def step(slots: Slots) -> Any:
-            return slots[CONTEXT].fire(self, [slots[slot] for slot in roots], [slots[slot] for slot in arguments])
+            return slots[CONTEXT].fire(self, program, slots)
 
         chain: Step = step
         for number, (_, make_step) in reversed(list(enumerate(program.checks))):
@@ -84,6 +83,10 @@ class Pattern:
 
     def __repr__(self) -> str:
         return f"Pattern({self.name})"
+
+
+def stage_of(rule: Pattern | Pass) -> Stage:
+    return getattr(rule, "stage", Stage.LAYOUT)
 
 
 def _announced(step: Step, number: int, on_check: Callable[[int], None]) -> Step:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from onnxwright.ir import Change, Graph, Node
 
@@ -25,15 +25,17 @@ class Worklist:
     def __init__(self) -> None:
         self._queue: deque[Node] = deque()
         self._queued: set[Node] = set()
+        self.untouched: set[Node] = set()
+        """Queued nodes on which the patterns of earlier stages were tried, with no change nearby since."""
 
-    def extend(self, nodes: Iterable[Node]) -> None:
+    def restart(self, nodes: list[Node]) -> None:
+        self._queue, self._queued, self.untouched = deque(nodes), set(nodes), set()
+
+    def add_untouched(self, nodes: list[Node]) -> None:
         fresh = [node for node in nodes if node not in self._queued]
         self._queue += fresh
         self._queued.update(fresh)
-
-    def clear(self) -> None:
-        self._queue.clear()
-        self._queued.clear()
+        self.untouched = set(fresh)
 
     def __iter__(self) -> Iterator[Node]:
         queue, queued = self._queue, self._queued
@@ -56,6 +58,7 @@ class Worklist:
                 self._wake(next(iter(value.uses)), _REACH)
 
     def _wake(self, node: Node, reach: int) -> None:
+        self.untouched.discard(node)
         if node.alive and node not in self._queued:
             self._queue.append(node)
             self._queued.add(node)
