@@ -43,6 +43,7 @@ def convolve_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value, 
     """Conv(Resize(x), w) = Resize(Conv(x, w)), where elements are only repeated and the kernel has one tap"""
     require({*w.shape[2:], *root.attrs.get("strides", ())} == {1}, "the convolution is not pointwise")
     require(not any(root.attrs.get("pads", ())), "the convolution pads")
+    require(op.proves_ge(2 * x.shape[1], w.shape[0]), "there would be many more channels to repeat")
     _require_upsampling(op, repeated)
     return _swapped(op, root, repeated, x)
 
