@@ -189,6 +189,13 @@ def test_what_is_in_the_way_is_named(opset, nodes, options, message):
         optimize(parse(f"main (float[2] x) => (float[2] y) {{ {nodes} }}", opset), **options)
 
 
+@pytest.mark.parametrize("text", ["x: int64[2]\ny = Relu(x)", "x: double[2]\ny = Softplus(x)"])
+def test_highest_opset_knows_what_only_runs_in_18(text):
+    source = build(text, 18)
+    check_same_outputs(source, source)
+    assert highest_opset(GraphBuilder(source).model, 23) == 18
+
+
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [("y = RandomNormalLike(x)", 21), ("y = Bernoulli(x)", 21), ("r = RandomNormalLike(x) y = Neg(x)", 23)],

@@ -222,7 +222,8 @@ def _by_token(op: Draft, value: Value) -> _ByToken:
         if step.is_ordered(0, 2, PICKED, 1, 3):
             choices.append((passed - _VIEW_COST * (step.pick is not None or step.value.shape != shape), step))
         rotary = made_by(step.value, "RotaryEmbedding")
-        if len(step.value.uses) > 1 and step.pick is None:
+        # A `Shape` will find its sizes elsewhere.
+        if sum(reader.op != "Shape" for reader in step.value.uses) > 1 and step.pick is None:
             break
         if rotary and step.pick is None and step.value.shape == value.shape and step.is_ordered(0, 1, 2, 3):
             inner = _by_token(op, operands(rotary)[0])

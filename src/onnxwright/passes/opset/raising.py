@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from onnx import FunctionProto, NodeProto, helper
+from onnx import FunctionProto, NodeProto, TensorProto, helper
 
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import BuildError, Declined, UsageError
-from onnxwright.ir import Header, Model, Node, Patch, Value
+from onnxwright.ir import UNKNOWN, Header, Model, Node, Patch, Value
 from onnxwright.ops.schemas import NEWEST_OPSET, OLDEST_OPSET, find_schema, is_understood
 from onnxwright.passes.functions import InlineFunctions
 from onnxwright.passes.opset.respelling import Respelling
@@ -31,6 +31,13 @@ _LAST_WITH_KERNEL = {
     **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 27),
 }
 """For the CPU provider of onnxruntime 1.32."""
+
+_DEFINED_IN_18 = {
+    "Relu": TensorProto.INT64,
+    **dict.fromkeys(("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu"), TensorProto.DOUBLE),
+    **dict.fromkeys(("Softplus", "Softsign", "ThresholdedRelu"), TensorProto.DOUBLE),
+}
+"""On that type onnxruntime has no kernel, and runs the operator's definition instead, but in no opset after 18."""
 
 
 def raise_opset(builder: GraphBuilder, opset: int) -> None:
@@ -65,7 +72,14 @@ def highest_opset(model: Model, limit: int) -> int:
         made.run()
         return made
 
-    used = {node.op for node in _live_nodes(model)}
+    live = _live_nodes(model)
+    for node in live if model.opset <= 18 else ():
+        if node.op in _DEFINED_IN_18 and (result := node.outputs[0]):
+            if result.type is UNKNOWN:
+                inference()
+            if result.type.elem_type == _DEFINED_IN_18[node.op]:
+                limit = min(limit, 18)
+    used = {node.op for node in live}
     used.update(node.op_type for function in model.functions for node in _standard_nodes(function.node))
     limit = min(limit, NEWEST_OPSET, _NEWEST_IN_RUNTIME, *[_LAST_WITH_KERNEL.get(op, limit) for op in used])
     for opset in range(limit, model.opset, -1):
