@@ -48,7 +48,8 @@ def mutate(rng, text):
     elif found[1]:
         other = str(rng.choice([0.0, 1.0, -float(token), 2 * float(token)]))
     else:
-        other = str(rng.choice([0, 1, -1, int(token) + 1, int(token) - 1, "n"]))
+        is_flag = re.search(r"(allowzero|keepdims|trans[AB]|noop_\w+|fmod)=$", text[: found.start()])
+        other = str(rng.choice([0, 1] if is_flag else [0, 1, -1, int(token) + 1, int(token) - 1, "n"]))
     return text[: found.start()] + other + text[found.end() :]
 
 
@@ -283,6 +284,16 @@ def _ones(model):
     return {name: np.ones(shapes[name], dtype_of(known.elem_type)) for name, known in types.items()}
 
 
+def _agrees_with_itself(model, exact):
+    """onnxruntime can leave an output unwritten, as after a `Concat` of empty inputs that do not match."""
+    try:
+        for _ in range(5):
+            check_same_outputs(model, model, SIZES, exact)
+    except AssertionError:
+        return False
+    return True
+
+
 def check_promises(model, exact):
     """Returns the names of the rules that fired."""
     result = optimize(model, exact=exact)
@@ -290,7 +301,11 @@ def check_promises(model, exact):
     assert list(optimized.graph.input) == list(model.graph.input)
     assert list(optimized.graph.output) == list(model.graph.output)
     if result.rewrites:
-        check_same_outputs(model, optimized, SIZES, exact)
+        try:
+            check_same_outputs(model, optimized, SIZES, exact)
+        except AssertionError:
+            if _agrees_with_itself(model, exact):
+                raise
         assert replay(model, result.rewrites).SerializeToString() == optimized.graph.SerializeToString()
         assert optimize(optimized, exact=exact).rewrites == []
     return {record.pattern_name for record in result.rewrites}

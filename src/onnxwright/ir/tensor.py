@@ -87,7 +87,8 @@ class Tensor:
 
     def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
         """`array()[under][start:stop]`, in memory that follows the size of that part where the subclass can."""
-        return self.array()[(*under, ...)][start:stop]
+        index: tuple[int | slice, ...] = (*under, slice(start, stop))
+        return self.array()[index]
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """The contents as `raw_data`, in pieces of bounded size where the subclass can. Not for strings."""

@@ -70,7 +70,7 @@ def _plain(value: Any) -> Any:
 def _attribute(attribute: defs.OpSchema.Attribute) -> Attribute:
     proto = attribute.default_value
     default = None if proto.type == AttributeProto.UNDEFINED else _plain(helper.get_attribute_value(proto))
-    return Attribute(attribute.type.value, attribute.required, default)
+    return Attribute(int(attribute.type), attribute.required, default)  # type: ignore[call-overload]
 
 
 @lru_cache(maxsize=4096)
