@@ -124,6 +124,9 @@ def test_a_transpose_moves_to_where_there_is_less_data():
         "x: float[n,9]\ny = Gather(Transpose(x), np.zeros(200, int), axis=1)",
         # The runtime would transpose twice inside.
         "x: float[4,5]\ny = Slice(Softmax(Transpose(x)), starts=[0], ends=[4])",
+        # Along the last axis, these are slower than with the transposes.
+        "x: float[4,5]\ny = Transpose(CumSum(Transpose(x), int64(0)))",
+        "x: float[9000,3]\ny = Transpose(Gather(Transpose(x), [2, 1, 0]))",
         # The weight would be stored twice.
         "x: float[40,50]\nw: const float[50,40]\ny1 = Transpose(Add(Transpose(x), w))\nz: float[50,40]\ny2 = Mul(z, w)",
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is
 from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.scalars import select
+from onnxwright.ops.shuffles import Perm
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 """Ends of a `Slice` that onnxruntime takes as no end at all, in whichever direction."""
 
 _BEYOND = 2**62
 """No size is this large."""
+
+_FEW_ELEMENTS, _LONG_ROW = 4096, 64
+"""Along the last axis onnxruntime gathers one element at a time. On many short rows, two transposes are quicker."""
 
 
 @shape_rule("Gather")
@@ -41,9 +46,17 @@ def gather_axes(call: Call, output: Shape) -> Axes:
     axis = call.axis(call.attrs.get("axis", 0), rank)
     after = tuple([(label,) for label in range(len(output))])
     before = (*after[:axis], tuple(range(axis, axis + count)), *after[axis + count :])
-    # Along the last axis, runtimes copy one element at a time.
+    is_large = prod([size for size in output if isinstance(size, int)]) > _FEW_ELEMENTS
+    has_short_rows = is_large and not call.proves_ge(call.shape()[axis], _LONG_ROW)
+
+    def is_slow(perm: Perm) -> bool:
+        return count > 0 and perm[-1] == axis != rank - 1
+
     return Axes(
-        links=(before, after), naming={"axis": axis}, is_slow=lambda perm: count > 0 and perm[-1] == axis != rank - 1
+        links=(before, after),
+        naming={"axis": axis},
+        accepts=lambda perm: not (has_short_rows and is_slow(perm)),
+        is_slow=is_slow,
     )
 
 

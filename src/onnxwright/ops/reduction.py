@@ -82,7 +82,9 @@ def cumulative_sum(call: Call) -> Type:
 
 @axis_rule("CumSum")
 def cumulative_sum_axes(call: Call, output: Shape) -> Axes:
-    return Axes(naming={1: call.axis(call.scalar(1), len(output))})
+    axis = call.axis(call.scalar(1), len(output))
+    # Along the last axis onnxruntime adds one element at a time, which costs more than two transposes.
+    return Axes(naming={1: axis}, accepts=lambda perm: perm[-1] != axis or axis == len(output) - 1)
 
 
 shape_rule("CumProd", "Hardmax", "LogCumSumExp", "LogSoftmax", "Softmax")(same_shape)
