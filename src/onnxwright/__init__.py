@@ -1,5 +1,8 @@
 """Build, analyse and optimize ONNX graphs, with a replayable record of every change."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from onnxwright.api import GraphOptimizer, Result, optimize
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import OnnxwrightError
@@ -7,6 +10,20 @@ from onnxwright.ir import LocalRewriting
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, replay, require
 from onnxwright.serde import pretty_onnx
 from onnxwright.shapes import ShapeInference
+
+if TYPE_CHECKING:
+    from onnxwright.api.checking import bisect, check
+    from onnxwright.api.logs import explain, replay_log
+    from onnxwright.api.tuning import tune
+else:
+    _ON_DEMAND = {"bisect": "checking", "check": "checking", "explain": "logs", "replay_log": "logs", "tune": "tuning"}
+
+    def __getattr__(name):
+        """Most programs only optimize, and need not wait for the rest to be imported."""
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.api.{_ON_DEMAND[name]}"), name)
+
 
 __all__ = [
     "Const",
@@ -21,9 +38,14 @@ __all__ = [
     "Result",
     "ShapeInference",
     "Value",
+    "bisect",
+    "check",
+    "explain",
     "optimize",
     "pattern",
     "pretty_onnx",
     "replay",
+    "replay_log",
     "require",
+    "tune",
 ]

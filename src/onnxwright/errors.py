@@ -91,3 +91,7 @@ class FusionExistsError(FusionError):
 
 class FusionNotFoundError(FusionError):
     """A name under which no fusion is registered."""
+
+
+class CheckError(OnnxwrightError):
+    """A comparison or timing that cannot be made, such as of a source that does not run. It is no verdict."""

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
+from onnxwright.cli.checking import CHECK_FAILED, files_of, inputs_option, refuse_overwriting, tolerance_option
 from onnxwright.cli.parameters import FILE, pairs
 from onnxwright.cli.terminal import echo_table, file_size, progress
+from onnxwright.errors import UsageError
 from onnxwright.serde import stored_size
+
+if TYPE_CHECKING:
+    from onnxwright.verify.timing import Timing
+    from onnxwright.verify.verdict import Verdict
 
 
 @click.command(short_help="Optimize a model, file to file.")
@@ -33,24 +41,100 @@ from onnxwright.serde import stored_size
 @click.option("--dtype", type=click.Choice(["float16"]), help="Store and compute in this type where that is safe.")
 @pairs("--input-layout", "input_layouts", "INPUT=[FROM:]TO", str, "Take an input in another layout, such as NCHW.")
 @pairs("--output-layout", "output_layouts", "OUTPUT=[FROM:]TO", str, "Give an output in another layout.")
+@click.option("--check", is_flag=True, help="Compare with the source in onnxruntime, and write OUT only if they agree.")
+@inputs_option
+@tolerance_option
+@click.option("--bench", is_flag=True, help="Time the source and the result side by side in onnxruntime.")
+@click.option("--tune", is_flag=True, help="Keep only the optional rewrites that win on this machine.")
+@click.option("--threads", type=click.IntRange(0), default=1, metavar="N", help="Time on N threads: 1, or 0 for all.")
+@click.option("--log", type=FILE, metavar="FILE", help="Write each change, for replay, explain and bisect.")
+@click.option("--report", type=FILE, metavar="FILE.html", help="Write a page that shows each change.")
 @parameters.json_option
-def command(source: Path, destination: Path, as_json: bool, **options: Any) -> None:
+def command(
+    source: Path,
+    destination: Path,
+    check: bool,
+    inputs: tuple[Path, ...],
+    tolerance: float | None,
+    bench: bool,
+    tune: bool,
+    threads: int,
+    log: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Read the model IN, and write a smaller and faster one to OUT, which may be the same file.
 
     Inputs and outputs keep their names and types, and the result needs no newer runtime than the source. Options that
     take a name can be repeated.
     """
+    if (inputs and not (check or bench or tune)) or (tolerance is not None and not check):
+        raise UsageError("--inputs needs --check, --bench or --tune, and --tolerance needs --check")
+    if check or bench or tune:
+        from onnxwright.verify.runtime import require_runtime
+
+        require_runtime()
     start = perf_counter()
-    with progress("Optimizing"):
-        result = optimize(source, **options)
-    size_before = stored_size(source)
-    with progress("Saving") as update:
-        result.save(destination, update)
-    summary = _summarize(result, size_before, stored_size(destination), perf_counter() - start)
+    with progress("Tuning" if tune else "Optimizing"):
+        if tune:
+            from onnxwright.api import tuning
+
+            result = tuning.tune(source, inputs=inputs, threads=threads, **options)
+        else:
+            result = optimize(source, **options)
+    seconds = perf_counter() - start
+    if log or report:
+        refuse_overwriting({"--log": log, "--report": report}, [*files_of(result.builder.model), destination, *inputs])
+    with progress("Running"):
+        verdict = result.check(inputs, tolerance) if check else None
+        failed = verdict is not None and not verdict
+        timing = result.bench(inputs, threads) if bench and not failed else None
+    findings = [finding for finding in (verdict, timing) if finding is not None]
+    # The log and the report are of most use after a failure.
+    with progress("Writing"):
+        if log:
+            result.save_log(log)
+        if report:
+            result.save_report(report, findings)
+
+    summary: dict[str, Any] = {}
+    if not failed:
+        start, size_before = perf_counter(), stored_size(source)
+        with progress("Saving") as update:
+            result.save(destination, update)
+        summary = _summarize(result, size_before, stored_size(destination), seconds + perf_counter() - start)
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        click.echo(json.dumps(summary | _measurements(result, verdict, timing, tune), indent=2))
     else:
-        _echo_summary(summary)
+        if summary:
+            _echo_summary(summary)
+        if tune:
+            _echo_trials(result)
+        for finding in findings:
+            click.echo(finding)
+    if failed:
+        click.echo(f"{str(destination)!r} was not written", err=True)
+        sys.exit(CHECK_FAILED)
+
+
+def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
+    trials = {trial.group: {"kept": trial.is_kept, **asdict(trial.timing)} for trial in result.trials}
+    parts = {
+        "check": None if verdict is None else verdict.as_json(),
+        "bench": timing and asdict(timing),
+        "tune": {"groups": trials, "skip": result.options.skip} if tuned else None,
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _echo_trials(result: Result) -> None:
+    for trial in result.trials:
+        click.echo(f"{'kept' if trial.is_kept else 'left out'} {trial.group}: {trial.timing}")
+    if not result.trials:
+        click.echo("nothing to tune: no optional rewrite applies to this model")
+    elif result.options.skip:
+        click.echo("for the same result without timing: " + " ".join(f"--skip {name}" for name in result.options.skip))
 
 
 def _summarize(result: Result, size_before: int, size_after: int, seconds: float) -> dict[str, Any]:

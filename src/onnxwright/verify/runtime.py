@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from onnx import ModelProto
 
 from onnxwright.errors import UsageError
 
+Feeds: TypeAlias = Mapping[str, Any]
 
-def open_session(model: ModelProto | str | PathLike[str], optimized: bool = False, threads: int = 0) -> Any:
-    """By default the runtime's own optimizations are off, so that the graph runs as it is written."""
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|\S+\.(?:cc|h):\d+ ")
+_MAX_MESSAGE = 400
+
+
+class RunFailure(Exception):
+    """onnxruntime refuses a model or its inputs. Whose fault that is, the caller knows."""
+
+    def __init__(self, error: Exception) -> None:
+        message = " ".join(_NOISE.sub("", str(error)).split())
+        half = _MAX_MESSAGE // 2
+        super().__init__(message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}")
+
+
+def require_runtime() -> Any:
     try:
         import onnxruntime
     except ImportError:
         raise UsageError("running a model needs onnxruntime, from the extra [check]: pip install onnxruntime") from None
+    return onnxruntime
+
+
+def open_session(model: ModelProto | str | PathLike[str], optimized: bool = False, threads: int = 0) -> Any:
+    """By default the runtime's own optimizations are off, so that the graph runs as it is written."""
+    onnxruntime = require_runtime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
@@ -23,3 +45,22 @@ def open_session(model: ModelProto | str | PathLike[str], optimized: bool = Fals
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, ModelProto) else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+class Runner:
+    """A session that gives outputs by name, and raises only `RunFailure`."""
+
+    def __init__(self, path: Path, optimized: bool = False, threads: int = 0) -> None:
+        self._options = require_runtime().RunOptions()
+        self._options.log_severity_level = 4
+        try:
+            self._session = open_session(path, optimized, threads)
+        except Exception as error:  # Its exceptions have no base of their own.
+            raise RunFailure(error) from None
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        try:
+            return dict(zip(self._names, self._session.run(None, dict(feeds), self._options)))
+        except Exception as error:
+            raise RunFailure(error) from None

@@ -1,0 +1,161 @@
+"""Checks, bisects and times models and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnx import TensorProto
+
+from onnxwright import serde
+from onnxwright.build.builder import Source
+from onnxwright.errors import CheckError
+from onnxwright.log import History, read_log
+from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
+from onnxwright.verify.closeness import TOLERANCES
+from onnxwright.verify.excerpt import excerpts
+from onnxwright.verify.given import Inputs
+from onnxwright.verify.interface import interface_difference, narrowed_sizes
+from onnxwright.verify.reference import Reference
+from onnxwright.verify.runtime import require_runtime
+from onnxwright.verify.scratch import Subject, on_disk
+from onnxwright.verify.timing import Stopwatch, Timing
+from onnxwright.verify.verdict import Culprit, Verdict
+
+if TYPE_CHECKING:
+    from onnxwright.api.result import Result
+
+
+def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: float | None = None) -> Verdict:
+    """Run two models in onnxruntime, and compare their interfaces and outputs. The verdict is true if they agree.
+
+    Raises `CheckError` where nothing can be said, as when the source does not run.
+
+    Args:
+        inputs: arrays by name, an .npz file or a `test_data_set` folder, or a list of those. By default they are made.
+        tolerance: the relative error to allow, in place of the one that suits the models' element types.
+    """
+    require_runtime()
+    before, after = serde.load(source), serde.load(result)
+    if problem := interface_difference(before.graph, after.graph):
+        return Verdict(problem, (), 0, float("inf"), tolerance or 0)
+    fixed = narrowed_sizes(before.graph, after.graph)
+    notes = [f"the result fixes {len(fixed)} input dimension(s) that the source leaves open"] if fixed else []
+    with on_disk(_subject(source)) as source_path, on_disk(_subject(result)) as result_path:
+        reference = Reference(source_path, inputs, tolerance, fixed)
+        if tolerance is None and (coarser := _cast_tolerance(after)) > reference.tolerance:
+            reference.tolerance = coarser
+            notes.append("the result computes in a coarser type than the source, whose tolerance applies")
+        verdict = reference.compare(result_path)
+    return replace(verdict, notes=[*notes, *verdict.notes])
+
+
+def bisect(
+    source: Source,
+    log: str | PathLike[str],
+    *,
+    run: str | Sequence[str] | Callable[[Path], bool] | None = None,
+    inputs: Inputs = None,
+    tolerance: float | None = None,
+    save_as: str | PathLike[str] | None = None,
+    observer: Observer | None = None,
+    base_dir: str | PathLike[str] | None = None,
+) -> Culprit | None:
+    """Find the first record of a log after which the check fails. None if it passes after the last.
+
+    Args:
+        run: a test in place of the check: a command with `{}` for the model's path, or a function that takes the
+            path and returns whether the model is good.
+        save_as: where to write the record's nodes, as `<save_as>.before.onnx` and `<save_as>.after.onnx`.
+        observer: is told the number of records in each model tried, and what was wrong with it.
+    """
+    history, _ = read_log(serde.load(source, base_dir), log)
+    start = history.interface_records
+    with _test(history, source if base_dir is None else None, run, inputs, tolerance) as test:
+        bisection = Bisection(history, test, observer)
+        problem = bisection.problem_after(len(history.records))
+        if not problem:
+            return None
+        if start == len(history.records) or (run is not None and bisection.problem_after(start)):
+            raise CheckError(f"the test fails before any rewrite, so none is to blame: {' '.join(problem.split())}")
+        culprit = bisection.narrow(start, problem)
+    if save_as is None or (pair := excerpts(history, culprit.step.number)) is None:
+        return culprit
+    paths = [Path(f"{save_as}.{side}.onnx") for side in ("before", "after")]
+    for model, path in zip(pair, paths):
+        serde.save(model, path)
+    return replace(culprit, files=paths)
+
+
+def check_result(result: Result, inputs: Inputs, tolerance: float | None) -> Verdict:
+    require_runtime()
+    history = result.history
+    with _reference(history, result.unchanged_source, inputs, tolerance) as reference:
+        with on_disk(result.builder) as path:
+            verdict = reference.compare(path)
+        if verdict or history.interface_records == len(history.records):
+            return verdict
+        bisection = Bisection(history, lambda path: reference.compare(path, locate=False).problem)
+        culprit = bisection.narrow(history.interface_records, verdict.problem, _maker(history, verdict.tensor))
+    return replace(verdict, culprit=culprit)
+
+
+def bench_result(result: Result, inputs: Inputs, threads: int, seconds: float) -> Timing:
+    require_runtime()
+    with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
+        return Stopwatch(source, inputs, threads, seconds, result.history.assumptions).time(path)
+
+
+def _subject(model: Source) -> Subject:
+    return Path(model) if isinstance(model, str | PathLike) else model
+
+
+def _cast_tolerance(model: serde.LoadedModel) -> float:
+    """Without inference, which a broken result may not pass."""
+    targets = {node.attrs.get("to") for graph in model.graph.walk() for node in graph.nodes if node.op == "Cast"}
+    return max([TOLERANCES.get(target, 0) for target in targets if isinstance(target, int)], default=0)
+
+
+def _baseline(history: History, source: Source | None) -> Subject:
+    """What the result must equal: the source, with the inputs and outputs that the user asked for."""
+    if history.interface_records:
+        return history.replayer(history.interface_records).builder
+    return history.loaded.reload() if source is None else _subject(source)
+
+
+@contextmanager
+def _reference(history: History, source: Source | None, inputs: Inputs, tolerance: float | None) -> Iterator[Reference]:
+    with on_disk(_baseline(history, source)) as path:
+        reference = Reference(path, inputs, tolerance, assumptions=history.assumptions)
+        if tolerance is None and history.options.get("dtype") == "float16":
+            reference.tolerance = max(reference.tolerance, TOLERANCES[TensorProto.FLOAT16])
+        yield reference
+
+
+@contextmanager
+def _test(
+    history: History,
+    source: Source | None,
+    run: str | Sequence[str] | Callable[[Path], bool] | None,
+    inputs: Inputs,
+    tolerance: float | None,
+) -> Iterator[Test]:
+    if callable(run):
+        yield lambda path: "" if run(path) else "the test fails"
+    elif run is not None:
+        yield command_test(run)
+    else:
+        with _reference(history, source, inputs, tolerance) as reference:
+            yield lambda path: reference.compare(path, locate=False).problem
+
+
+def _maker(history: History, tensor: str) -> int:
+    """The number of the first record that made a tensor of this name, or 0."""
+    for number, record in enumerate(history.records, 1):
+        if any(value and value.name == tensor for node in record.added_nodes for value in node.outputs):
+            return number
+    return 0

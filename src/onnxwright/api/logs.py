@@ -1,0 +1,48 @@
+"""Replays and explains stored logs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields
+from os import PathLike
+from typing import Any
+
+from onnxwright import log as logs
+from onnxwright import serde
+from onnxwright.api.options import Options
+from onnxwright.build import GraphBuilder
+from onnxwright.build.builder import Source
+
+
+def replay_log(
+    source: Source, log: str | PathLike[str], *, until: int | None = None, base_dir: str | PathLike[str] | None = None
+) -> GraphBuilder:
+    """Make the result of a log again, or the model after its first `until` records. No pattern runs.
+
+    `save` and `to_onnx` of what this returns give the model. Raises `ReplayError` for another source or a damaged log.
+    """
+    history, result = logs.read_log(serde.load(source, base_dir), log)
+    return result if until is None else history.replayer(until).builder
+
+
+def explain(
+    source: Source, log: str | PathLike[str], name: str, *, base_dir: str | PathLike[str] | None = None
+) -> logs.Explanation:
+    """Where a node or tensor of the source went, or where one of the result came from."""
+    return logs.explain(logs.read_log(serde.load(source, base_dir), log)[0], name)
+
+
+def plain_options(options: Options) -> dict[str, Any]:
+    """Those that were given, as JSON holds them. The user's patterns go by name."""
+    given = {field.name: getattr(options, field.name) for field in fields(options)}
+    return {name: _plain(value) for name, value in given.items() if value}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "name"):
+        return str(value.name)
+    return list(map(_plain, value)) if hasattr(value, "__len__") else int(value)

@@ -1,0 +1,77 @@
+"""Gathers what the report shows of a result."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxwright.api.catalogue import entry
+from onnxwright.api.deployment import optional_rules
+from onnxwright.api.rules import every_rule
+from onnxwright.errors import OnnxwrightError
+from onnxwright.log.atomic import write_whole
+from onnxwright.report import Finding, Opportunity, Summary, render_page, render_summary
+from onnxwright.serde import collection_paused
+
+if TYPE_CHECKING:
+    from onnxwright.api.result import Result
+
+_FUSING_OPSET = 23
+"""The last that brought operators for which there are patterns."""
+_SHOWN = 4
+
+
+@collection_paused()
+def save_report(result: Result, path: str | PathLike[str], findings: Sequence[object]) -> None:
+    history = result.history
+    rules = [*every_rule(), *optional_rules(), *result.options.extra_patterns]
+    page = render_page(
+        _summary(result),
+        list(history.steps(history.replayer(0))),
+        result.report,
+        {rule.name: entry(rule).identity for rule in rules},
+        list(_opportunities(result)),
+        [Finding(str(finding), bool(finding)) for finding in findings],
+    )
+    write_whole(path, page)
+
+
+def notebook_summary(result: Result) -> str:
+    return render_summary(_summary(result))
+
+
+def _summary(result: Result) -> Summary:
+    source, history = result.source, result.history
+    name = Path(source).name if isinstance(source, str | PathLike) else result.builder.graph.name
+    before, after = result.operators_before, result.operators_after
+    return Summary(name, history.options, before, after, len(history.records), result.seconds)
+
+
+def _opportunities(result: Result) -> Iterator[Opportunity]:
+    """Each is measured, by optimizing again with one option changed."""
+    options = result.options
+    tries: dict[str, dict[str, Any]] = {}
+    if 0 < result.builder.model.opset < _FUSING_OPSET:
+        tries[f"with --opset {_FUSING_OPSET}"] = {"opset": _FUSING_OPSET}
+    if options.target is None:
+        tries["with --target onnxruntime"] = {"target": "onnxruntime"}
+    if options.exact:
+        tries["without --exact"] = {"exact": False}
+    fired, operators = {record.pattern_name for record in result.rewrites}, result.operators_after
+    for how, changes in tries.items():
+        try:
+            other = result.rerun(**changes)
+        except OnnxwrightError as error:
+            yield Opportunity(how, f"this would not work: {error}", ())
+            continue
+        unlocked = Counter({name: found.matches for name, found in other.report.items() if name not in fired})
+        if unlocked.total():
+            theirs = other.operators_after
+            gained = [f"{count:,} {op}" for op, count in theirs.most_common() if op not in operators][:_SHOWN]
+            effect = f"{theirs.total():,} nodes in place of {operators.total():,}"
+            yield Opportunity(
+                how, effect + f", among them {', '.join(gained)}" * bool(gained), (+unlocked).most_common()
+            )

@@ -1,0 +1,50 @@
+"""Keeps only the optional rewrites that make a model faster on this machine."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from onnxwright.api.deployment import tunable_groups
+from onnxwright.api.optimize import optimize
+from onnxwright.api.result import Result
+from onnxwright.build.builder import Source
+from onnxwright.verify.given import Inputs
+from onnxwright.verify.runtime import require_runtime
+from onnxwright.verify.scratch import on_disk
+from onnxwright.verify.timing import Stopwatch, Timing
+
+
+class Trial(NamedTuple):
+    group: str
+    timing: Timing
+    """From without the group to with it."""
+
+    @property
+    def is_kept(self) -> bool:
+        return self.timing.is_faster
+
+
+def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0, **options: Any) -> Result:
+    """`optimize`, with each optional group of rewrites left out unless it wins by more than the noise.
+
+    `result.trials` holds the timings, and `result.options.skip` what gives the same result without them.
+
+    Args:
+        inputs: those to time on, as for `check`. Give real ones: what wins depends on their sizes.
+        threads: onnxruntime's, where 0 is all cores.
+        seconds: how long to time each group.
+    """
+    require_runtime()
+    best, trials = optimize(model, **options), []
+    for group, names in tunable_groups(best.options).items():
+        if not any(record.pattern_name in names for record in best.rewrites):
+            continue
+        without = best.rerun(skip=tuple(dict.fromkeys((*best.options.skip, *names))))
+        with on_disk(without.builder) as before, on_disk(best.builder) as after:
+            stopwatch = Stopwatch(before, inputs, threads, seconds, best.history.assumptions)
+            trials.append(Trial(group, stopwatch.time(after)))
+        inputs = stopwatch.feeds
+        if not trials[-1].is_kept:
+            best = without
+    return replace(best, trials=trials)

@@ -1,0 +1,24 @@
+"""Writes a text file whole, or not at all."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from onnxwright.errors import SaveError
+
+
+def write_whole(path: str | os.PathLike[str], text: str) -> None:
+    target = Path(path)
+    temporary = target.parent / f".onnxwright-{os.urandom(8).hex()}.tmp"
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError("it is not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(text.encode(errors="backslashreplace"))
+            os.replace(temporary, target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise SaveError(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from error

@@ -1,0 +1,141 @@
+"""The log as a file: a first line that says what it is, its tensors and records, and a last line that seals it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from importlib.metadata import version
+from typing import Any
+
+from onnxwright.build import GraphBuilder
+from onnxwright.errors import ReplayError, SourceChangedError
+from onnxwright.ir import Model
+from onnxwright.log.atomic import write_whole
+from onnxwright.log.decoding import MALFORMED, Decoder
+from onnxwright.log.encoding import Encoder
+from onnxwright.log.fingerprints import graph_fingerprint, result_fingerprint, weights_fingerprint
+from onnxwright.log.history import History
+from onnxwright.log.values import expect, expect_name
+from onnxwright.serde import LoadedModel, collection_paused
+
+FORMAT = "onnxwright-log"
+VERSION = 1
+
+_MAX_FIRST_LINE = 1 << 24
+"""So that a model in the place of the log is refused without being read."""
+
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+@collection_paused()
+def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> None:
+    source, tensors = history.loaded.reload(), history.loaded.tensors
+    encoder = Encoder(source, tensors)
+    for number, record in enumerate(history.records, 1):
+        encoder.add(number, record)
+    first = {
+        "format": FORMAT,
+        "version": VERSION,
+        "release": version("onnxwright"),
+        "options": history.options,
+        "skippable": sorted(history.skippable),
+        "source": {"graph": graph_fingerprint(source), "weights": weights_fingerprint(history.loaded)},
+        "result": result_fingerprint(result, tensors),
+    }
+    lines = list(map(_to_json, [first, *encoder.lines]))
+    write_whole(path, "\n".join([*lines, _to_json({"checksum": _checksum(lines)}), ""]))
+
+
+@collection_paused()
+def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History, GraphBuilder]:
+    """The history, and the result, which is made here to see that it is the one that the log promises."""
+    try:
+        lines = _read_lines(path)
+        with _parsing(lines[0][0]):
+            first = json.loads(lines[0][1])
+            options, skippable = expect(dict, first["options"]), set(map(expect_name, first["skippable"]))
+            graph, weights, promised = first["source"]["graph"], first["source"]["weights"], first["result"]
+        if graph != graph_fingerprint(source):
+            raise ReplayError("it was made from another model: the graph differs; give the one that was optimized")
+        if weights != weights_fingerprint(source):
+            raise ReplayError("it was made from another model: the graph is the same, but the weights differ")
+        decoder = Decoder(source)
+        for number, line in lines[1:]:
+            with _parsing(number):
+                decoder.add(expect(dict, json.loads(line)))
+        history = History(source, decoder.records, options, skippable)
+        return history, _replay(history, promised)
+    except ReplayError as error:
+        raise ReplayError(f"the log {os.fspath(path)!r}: {error}") from None
+
+
+def _replay(history: History, promised: object) -> GraphBuilder:
+    try:
+        builder = history.replayer(len(history.records)).builder
+        made = result_fingerprint(builder.model, history.loaded.tensors)
+    except (ReplayError, SourceChangedError):
+        raise
+    except MALFORMED as error:
+        raise ReplayError(f"its records make no valid model ({type(error).__name__}: {error})") from None
+    if made != promised:
+        raise ReplayError("its records do not give the result that it promises")
+    return builder
+
+
+def _checksum(lines: Iterable[str]) -> str:
+    """Of the text alone, which outlasts what version control and editors do to the ends of lines."""
+    return sha256("\n".join(lines).encode()).hexdigest()
+
+
+def _read_lines(path: str | os.PathLike[str]) -> list[tuple[int, str]]:
+    """Each with its number in the file, without blank ones and the last."""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            start = file.readline(_MAX_FIRST_LINE)
+            while start.isspace():
+                start = file.readline(_MAX_FIRST_LINE)
+            _check_format(start)
+            lines = [(number, line.strip()) for number, line in enumerate([start, *file], 1) if not line.isspace()]
+    except OSError as error:
+        raise ReplayError(f"it cannot be read: {error.strerror}") from None
+    seal = _object(lines.pop()[1])
+    if not lines or "checksum" not in seal:
+        raise ReplayError("it is cut short, or has text after its end: the last line is not the checksum")
+    if seal["checksum"] != _checksum(line for _, line in lines):
+        broken = next((f"line {number} is not JSON" for number, line in lines if not _object(line)), None)
+        raise ReplayError(f"it is damaged or was edited: {broken or 'its checksum does not match'}")
+    return lines
+
+
+def _check_format(line: str) -> None:
+    first = _object(line)
+    if first.get("format") != FORMAT:
+        if FORMAT in line:
+            raise ReplayError("it is damaged or cut short: line 1 is not a log's first line")
+        raise ReplayError("it is not an onnxwright log in UTF-8" if line else "it is empty")
+    found = first.get("version")
+    if type(found) is int and found > VERSION:
+        raise ReplayError(f"it has format version {found}, and this release reads up to {VERSION}; upgrade onnxwright")
+    if found != VERSION:
+        raise ReplayError("it is damaged: line 1 has no valid format version")
+
+
+def _object(line: str) -> dict[str, Any]:
+    try:
+        return expect(dict, json.loads(line))
+    except (ValueError, RecursionError):
+        return {}
+
+
+@contextmanager
+def _parsing(number: int) -> Iterator[None]:
+    try:
+        yield
+    except SourceChangedError:
+        raise
+    except MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+        raise ReplayError(f"line {number} is not valid: {cause}") from None

@@ -1,0 +1,137 @@
+"""What ties a log to its source and its result. Stored logs depend on each rule here: never change one.
+
+Nothing enters that a later release may do differently: not the order or the inner names of the result's nodes, no
+shape note, and no computed weight.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from typing import Any
+
+from onnxwright.ir import Attributes, Graph, Model, Tensor, Value
+from onnxwright.log.values import attributes_to_json, proto_to_json
+from onnxwright.ops.recipes import Recipe
+from onnxwright.serde import wire
+from onnxwright.serde.reader import NUMBERED_ABOVE
+from onnxwright.serde.tensors import encode_tensor
+
+_MAX_THREADS = 4
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def source_id(tensor: Tensor, tensors: Collection[Tensor]) -> int | None:
+    """`tensors` are the source's: a pattern may have taken one from another model."""
+    return tensor.source_id if tensor in tensors else None
+
+
+def as_recipe(tensor: Tensor) -> Recipe | None:
+    """A small tensor goes by its contents, however it was made."""
+    return tensor if isinstance(tensor, Recipe) and tensor.nbytes > NUMBERED_ABOVE else None
+
+
+def graph_fingerprint(source: Model) -> str:
+    """The structure, with the ids by which records name its parts, and the main graph's names."""
+    structure = _Structure(source, ())
+    digests, parts = structure.values, [structure.digest]
+    for graph in source.graph.walk():
+        outputs = [value for node in graph.nodes for value in node.outputs if value]
+        values = [*graph.inputs, *graph.constants, *graph.sparse, *outputs]
+        parts.append(_digest([(v.id, digests[v], v.name if graph is source.graph else "") for v in values]))
+        parts.append(_digest([graph.id, *[(node.id, node.name) for node in graph.nodes]]))
+    return _digest(parts)
+
+
+def weights_fingerprint(source: Model) -> str:
+    """Every byte of the large tensors, wherever they are stored. Reading and hashing leave the interpreter's lock."""
+    weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        return _digest(list(pool.map(_contents, weights)))
+
+
+def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
+    """`tensors` are those of the copy of the source that the records name."""
+    return _Structure(result, tensors).digest
+
+
+def _digest(data: Any) -> str:
+    return sha256(_to_json(data).encode()).hexdigest()
+
+
+def _contents(tensor: Tensor) -> str:
+    digest = sha256()
+    for chunk in wire.chunks(encode_tensor(tensor)):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+class _Structure:
+    """The digest of a value follows from how it is computed, and that of a graph from the set of its nodes."""
+
+    def __init__(self, model: Model, tensors: Sequence[Tensor]) -> None:
+        self.values: dict[Value | None, str] = {None: ""}
+        self._source_tensors = {*tensors, *model.tensors}
+        self._tensors: dict[Tensor | None, str] = {None: ""}
+        self._attributes: dict[Attributes, str] = {}
+        graph = model.graph
+        declared = [*[value.declared for value in graph.inputs], *graph.declared_outputs]
+        self.digest = _digest(
+            [
+                model.ir_version,
+                sorted(model.opsets.items()),
+                list(map(proto_to_json, model.functions)),
+                [value.name for value in (*graph.inputs, *graph.outputs)],
+                [proto_to_json(None if info is None else info.type) for info in declared],
+                self._graph(graph, 0),
+            ]
+        )
+
+    def _graph(self, graph: Graph, depth: int) -> str:
+        values, nodes = self.values, []
+        for value in graph.constants:
+            values[value] = self._tensor(value.const)
+        for value, sparse in graph.sparse.items():
+            values[value] = _digest(["sparse", proto_to_json(sparse)])
+        for index, value in enumerate(graph.inputs):
+            values[value] = _digest(["input", depth, index, values.get(value), self._tensor(graph.defaults.get(value))])
+        for node in graph.ordered():
+            digest = _digest(
+                [
+                    node.domain,
+                    node.op_type,
+                    node.source.overload if node.domain and node.source else "",
+                    self._attrs(node.attrs),
+                    [values[value] for value in node.inputs],
+                    [value is not None for value in node.outputs],
+                    [(body.attribute, self._graph(body, depth + 1)) for body in node.bodies],
+                ]
+            )
+            nodes.append(digest)
+            for index, output in enumerate(node.outputs):
+                if output is not None:
+                    values[output] = f"{digest}.{index}"
+        inputs, outputs = ([values[value] for value in side] for side in (graph.inputs, graph.outputs))
+        return _digest([inputs, sorted([values[value] for value in graph.constants]), sorted(nodes), outputs])
+
+    def _attrs(self, attrs: Attributes) -> str:
+        if attrs not in self._attributes:
+            self._attributes[attrs] = _digest(attributes_to_json(attrs, self._tensor))
+        return self._attributes[attrs]
+
+    def _tensor(self, tensor: Tensor | None) -> str:
+        if tensor is not None and tensor not in self._tensors:
+            number = source_id(tensor, self._source_tensors)
+            if number is not None and tensor.nbytes > NUMBERED_ABOVE:
+                digest = _digest(["source", number, tensor.elem_type, tensor.shape])
+            elif recipe := as_recipe(tensor):
+                call = [recipe.op, recipe.opset, self._attrs(recipe.attrs), list(map(self._tensor, recipe.inputs))]
+                digest = _digest(["recipe", *call, recipe.output_count, recipe.output_index])
+            else:
+                digest = _contents(tensor)
+            self._tensors[tensor] = digest
+        return self._tensors[tensor]

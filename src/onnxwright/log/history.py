@@ -1,0 +1,55 @@
+"""A source and its records, from which each model in between can be made."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnxwright.build import GraphBuilder
+from onnxwright.errors import UsageError
+from onnxwright.ir import LocalRewriting
+from onnxwright.log.steps import Step, apply_and_describe
+from onnxwright.rewrite import Replayer
+from onnxwright.serde import LoadedModel, collection_paused
+
+
+@dataclass(frozen=True)
+class History:
+    loaded: LoadedModel
+    """The model whose tensors the records name. It may have been changed since: the source is what it reloads."""
+    records: Sequence[LocalRewriting]
+    options: Mapping[str, Any]
+    """Those of the run, as plain data."""
+    skippable: Collection[str]
+    """The names in the records that `skip` takes. The other records were asked for by an option."""
+
+    def replayer(self, count: int) -> Replayer:
+        """On a fresh copy of the source, after the first `count` records."""
+        if not 0 <= count <= len(self.records):
+            raise UsageError(f"cannot stop after record {count}: there are {len(self.records)}")
+        with collection_paused():
+            replayer = Replayer(GraphBuilder(self.loaded.reload()))
+            for record in self.records[:count]:
+                replayer.apply(record)
+        return replayer
+
+    def steps(self, replayer: Replayer, stop: int | None = None) -> Iterator[Step]:
+        """Take the replayer on from where it stands."""
+        for record in self.records[len(replayer.builder.rewrites) : stop]:
+            yield apply_and_describe(replayer, record)
+
+    @property
+    def interface_records(self) -> int:
+        """How many of the first records set the inputs and outputs that the user asked for."""
+        for count, record in enumerate(self.records):
+            header = record.header
+            if header is None or header.opsets or not (header.inputs or header.outputs or header.assumptions):
+                return count
+        return len(self.records)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """The user's facts about dimensions, which a saved model does not hold."""
+        headers = [record.header for record in self.records[: self.interface_records] if record.header]
+        return next((header.assumptions for header in reversed(headers) if header.assumptions), ())

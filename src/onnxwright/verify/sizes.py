@@ -1,0 +1,127 @@
+"""Proposes sizes for a model's open input dimensions. Shape inference rules out what it can; a real run decides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+from math import prod
+from random import Random
+from typing import NamedTuple
+
+from onnxwright.build import GraphBuilder
+from onnxwright.dim import Dim, Expr, evaluate, symbols, terms
+from onnxwright.dim.expr import inner_atoms
+from onnxwright.errors import ExpressionError
+
+Sizes = dict[Expr, int]
+
+
+class Style(NamedTuple):
+    batch: int
+    others: tuple[int, ...]
+    """Given to the other dimensions in turn. Different sizes show axes that were mixed up."""
+
+
+STYLES = (Style(2, (13, 19, 11, 17)), Style(1, (32, 64, 48)), Style(3, (40, 24, 56)), Style(1, (1,)))
+
+_USUAL = (64, 32, 256, 512, 128, 224, 48, 16, 96, 8, 4, 2, 1, 3, 384, 576, 640, 1024, 3000, 4096, 16000)
+_REPAIRS = (*range(1, 130), *_USUAL)
+_MAX_ELEMENTS = 1 << 25
+"""In the inputs, unless they are that large at every size."""
+_MAX_PROPOSALS = 300
+
+
+class SizeSearch:
+    def __init__(self, builder: GraphBuilder, fixed: Mapping[tuple[str, int], int]) -> None:
+        """`fixed` gives sizes by input and axis."""
+        graph, self._facts = builder.graph, builder.inference.facts(builder.graph)
+        self._shapes = {value.name: value.type.shape or () for value in graph.inputs}
+        open_sizes = [size for shape in self._shapes.values() for size in shape]
+        self._symbols = list(dict.fromkeys(name for size in open_sizes for name in symbols(size)))
+        self._leading = {shape[0] for shape in self._shapes.values() if len(shape) > 1}
+        self._equalities = [*self._facts.solved.items()]
+        self._equalities += [(self._shapes[name][axis], size) for (name, axis), size in fixed.items()]
+        self._fixed = {left: right for left, right in self._equalities if left in self._symbols and type(right) is int}
+        known = set(self._symbols)
+        computed = {size: None for node in graph.nodes for v in node.outputs if v for size in v.type.shape or ()}
+        self._computed = [size for size in computed if isinstance(size, Expr) and known.issuperset(symbols(size))]
+        self._ties = self._find_ties()
+
+    def proposals(self, style: Style) -> Iterator[Sizes]:
+        """The likeliest first. No two are the same."""
+        seen = set()
+        for turn, wish in zip(range(_MAX_PROPOSALS), self._wishes(style)):
+            sizes = self._repaired(wish, tied=turn < len(_USUAL) or turn % 2 == 0)
+            if sizes is not None and (key := tuple(sizes.values())) not in seen:
+                seen.add(key)
+                yield sizes
+
+    def _find_ties(self) -> dict[Expr, Dim]:
+        """Sizes that should equal others, though the model might run without that."""
+        ties: dict[Expr, Dim] = {}
+        atoms = [factor for size in self._computed for factors, _ in terms(size) for factor in factors]
+        for atom in [*atoms, *[inner for outer in atoms for inner in inner_atoms(outer)]]:
+            if atom.op == "broadcast":
+                first, *others = sorted(atom.operands, key=lambda operand: -len(terms(operand)))
+                ties |= {other: first for other in others if other in self._symbols and isinstance(other, Expr)}
+        # A mask with a length of its own covers a cache and the new tokens, whose sum the model computes somewhere.
+        sums = [size for size in self._computed if len(symbols(size)) == 2 and size is sum(symbols(size))]
+        elsewhere = {size for name, shape in self._shapes.items() if "mask" not in name.lower() for size in shape}
+        for shape in self._shapes.values():
+            if sums and shape and isinstance(shape[-1], Expr) and shape[-1] not in elsewhere:
+                ties.setdefault(shape[-1], sums[0])
+        return {name: size for name, size in ties.items() if name in self._symbols and name not in symbols(size)}
+
+    def _wishes(self, style: Style) -> Iterator[Sizes]:
+        others = [name for name in self._symbols if name not in self._leading]
+        batches = dict.fromkeys(self._symbols, style.batch)
+        own = {name: style.others[index % len(style.others)] for index, name in enumerate(others)}
+        yield batches | own
+        for stride in (8, 32):
+            yield batches | {name: stride * (-(-size // stride) + style.batch - 1) for name, size in own.items()}
+        # An unnamed size that is not first can still be the batch, as in a recurrent state.
+        for size in _USUAL:
+            yield batches | dict.fromkeys(others, size)
+            if len(others) > 1:
+                yield batches | {others[0]: size}
+        random = Random(style.batch)
+        for turn in count():
+            pool = (style.batch, 1, *random.sample(_USUAL, 1 + turn % 3))
+            yield {name: random.choice(pool) for name in self._symbols}
+
+    def _repaired(self, wish: Sizes, tied: bool) -> Sizes | None:
+        """The wish, with one size after another moved to the nearest that leaves fewer facts broken."""
+        sizes = {name: max(size, self._facts.least.get(name, 0)) for name, size in wish.items()} | self._fixed
+        ties = {name: size for name, size in self._ties.items() if name not in self._fixed} if tied else {}
+        broken = self._broken(sizes, ties)
+        for name in [name for name in _symbols_of(broken) if name not in self._fixed][::-1]:
+            for size in sorted(_REPAIRS, key=lambda size: abs(size - sizes[name] - 0.4)) if broken else ():
+                trial = sizes | {name: size}
+                if len(left := self._broken(trial, ties)) < len(broken):
+                    sizes, broken = trial, left
+                    if name not in _symbols_of(broken):
+                        break
+        shapes = [shape for shape in self._shapes.values() if _symbols_of(shape)]
+        elements = sum(prod([_value(size, sizes) or 0 for size in shape]) for shape in shapes)
+        return None if broken or (elements > _MAX_ELEMENTS and max(wish.values()) > 1) else sizes
+
+    def _broken(self, sizes: Sizes, ties: Mapping[Expr, Dim]) -> list[Dim]:
+        """Applies the ties, and returns an expression for each fact that does not hold."""
+        for name, size in ties.items():
+            sizes[name] = _value(size, sizes) or sizes[name]
+        facts = self._facts
+        gaps = [*[name - least for name, least in facts.least.items()], *facts.holding, *self._computed]
+        gaps += [gap for left, right in self._equalities for gap in (left - right, right - left)]
+        decided = [gap for gap in gaps if all(name in sizes for name in symbols(gap))]
+        return [gap for gap in decided if (value := _value(gap, sizes)) is None or value < 0]
+
+
+def _symbols_of(sizes: tuple[Dim, ...] | list[Dim]) -> list[Expr]:
+    return list(dict.fromkeys(name for size in sizes for name in symbols(size)))
+
+
+def _value(size: Dim, sizes: Sizes) -> int | None:
+    try:
+        return evaluate(size, sizes)
+    except ExpressionError:
+        return None
