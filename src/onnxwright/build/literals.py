@@ -25,6 +25,8 @@ def type_name(elem_type: int) -> str:
 
 def as_elem_type(given: Any) -> int:
     """ONNX's number for an element type that is given as that number or in any of NumPy's ways."""
+    if isinstance(given, str) and given == "float":
+        raise BuildError("'float' has 32 bits in ONNX and 64 in NumPy: say 'float32' or 'float64'")
     try:
         elem_type = int(given) if isinstance(given, Integral) else elem_type_of(np.dtype(given))
     except (TypeError, ValueError, KeyError):
@@ -42,7 +44,8 @@ def as_tensor(given: Any, elem_type: int | None = None) -> Tensor:
         return tensor_from_proto(given)
     if isinstance(given, np.ndarray | np.generic):
         array = np.array(given, object if given.dtype.kind in "US" else given.dtype.newbyteorder("="), order="C")
-        as_elem_type(array.dtype)
+        if as_elem_type(array.dtype) == TensorProto.STRING and not all(isinstance(x, str | bytes) for x in array.flat):
+            raise BuildError("an array of objects must hold only strings")
         return MemoryTensor.of(array)
     if type(given) is int or (type(given) in (list, tuple) and all(type(item) is int for item in given)):
         return _integers(given if type(given) is int else tuple(given), elem_type or TensorProto.INT64)

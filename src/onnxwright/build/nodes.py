@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, TypeAlias
 
-from onnx import defs
+from onnx import TensorProto, defs
 
 from onnxwright.build.literals import as_attribute, as_tensor, type_name
 from onnxwright.errors import BuildError, UnsupportedError
@@ -25,7 +26,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_case = {candidate.lower(): candidate for candidate in known}
-    nearest = get_close_matches(name.lower(), by_case, n=1)
+    nearest = get_close_matches(str(name).lower(), by_case, n=1)
     return f"; did you mean {by_case[nearest[0]]!r}?" if nearest else ""
 
 
@@ -60,11 +61,18 @@ class NodeMaker:
             attrs, bodies = _attributes(op_type, schema, keywords)
         while inputs and inputs[-1] is None:
             inputs.pop()
+        if op_type == "TopK" and len(inputs) == 2 and isinstance(inputs[1], Integral):
+            inputs[1] = [int(inputs[1])]
         for index, operand in enumerate(inputs):
             if type(operand) is not Value and operand is not None:
-                inputs[index] = self._constant(as_tensor(operand, schema and _implied_type(schema, index, inputs)))
+                implied = None if schema is None or hasattr(operand, "dtype") else _implied_type(schema, index, inputs)
+                inputs[index] = self._constant(as_tensor(operand, implied))
         if output_count is None:
             output_count = _output_count(op_type, schema, inputs, attrs, bodies)
+        elif op_type == "Split" and len(inputs) == 1 and schema and "num_outputs" in schema.attributes:
+            attrs = attributes({"num_outputs": output_count, **attrs})
+            if attrs["num_outputs"] != output_count:
+                raise BuildError(f"num_outputs is {attrs['num_outputs']}, but there are {output_count} outputs")
         if schema:
             elem_types = tuple([value and value.type.elem_type for value in inputs])
             _check_call(op_type, opset, domain, elem_types, attrs, len(bodies), output_count)
@@ -96,7 +104,7 @@ def _respell(op_type: str, opset: int, inputs: list[Operand], keywords: Mapping[
             inputs += [None] * (position + 1 - len(inputs))
             if inputs[position] is not None:
                 raise BuildError(f"{name!r} is given twice")
-            inputs[position] = [given] if op_type == "TopK" and isinstance(given, int) else given
+            inputs[position] = given
     return remaining
 
 
@@ -122,15 +130,20 @@ def _implied_type(schema: Schema, index: int, inputs: list[Operand]) -> int | No
     if not schema.inputs:
         return None
     formal = schema.formal(index)
-    for position, other in enumerate(inputs):
-        if formal.homogeneous and schema.formal(position).variable == formal.variable:
-            if type(other) is Value and other.type.elem_type:
-                return other.type.elem_type
-            if hasattr(other, "dtype"):
-                return as_tensor(other).elem_type
+    related = [inputs[index]]
+    if formal.homogeneous:
+        related = [x for i, x in enumerate(inputs) if x is not None and schema.formal(i).variable == formal.variable]
+    for other in related:
+        if type(other) is Value and other.type.elem_type:
+            return other.type.elem_type
+        if hasattr(other, "dtype") or isinstance(other, Tensor | TensorProto):
+            return as_tensor(other).elem_type
     if len(formal.elem_types) == 1:
         return next(iter(formal.elem_types))
-    natural = as_tensor(inputs[index]).elem_type
+    for other in related:
+        if type(other) is Value:
+            raise UnsupportedError(f"the type of {other.name!r} is not known, so give the number as a NumPy scalar")
+    natural = min(as_tensor(other).elem_type for other in related)  # Float comes before int64, and that before bool.
     return natural if natural in formal.elem_types else min(formal.elem_types, default=None)
 
 

@@ -1,10 +1,15 @@
-"""The lowest IR version that a model's contents need. A runtime refuses a newer one than it knows."""
+"""The opsets of a new model, and the lowest IR version that it needs. A runtime refuses a newer one than it knows."""
 
 from __future__ import annotations
 
-from onnx import TensorProto, helper
+from collections.abc import Mapping
+from numbers import Integral
 
+from onnx import TensorProto, defs, helper
+
+from onnxwright.errors import BuildError
 from onnxwright.ir import Model
+from onnxwright.serde import standard_domain
 
 _WITH_FREE_INITIALIZERS = 4
 
@@ -17,6 +22,16 @@ _LAST_TYPES = (
     (12, "FLOAT8E8M0"),
     (13, "INT2"),
 )
+
+
+def checked_opsets(opsets: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(opsets, Mapping):
+        raise BuildError(f'opsets must map domains to versions, as in {{"": 18}}, not be {type(opsets).__name__}')
+    for domain, version in opsets.items():
+        newest = 2**31 - 1 if standard_domain(domain) else defs.onnx_opset_version()
+        if not isinstance(domain, str) or not isinstance(version, Integral) or not 1 <= int(version) <= newest:
+            raise BuildError(f"the opset of the domain {domain!r} must be a number from 1 to {newest}, not {version!r}")
+    return {standard_domain(domain): int(version) for domain, version in opsets.items()}
 
 
 def lowest_ir_version(model: Model) -> int:

@@ -4,13 +4,13 @@ from onnxwright.serde.attributes import attribute_proto, attribute_value
 from onnxwright.serde.functions import find_function, instantiate
 from onnxwright.serde.loading import collection_paused, load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
-from onnxwright.serde.reader import standard_domain
+from onnxwright.serde.reader import read_body, standard_domain
 from onnxwright.serde.saving import save, stored_size
 from onnxwright.serde.storage import LoadedModel
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
 from onnxwright.serde.types import type_proto
-from onnxwright.serde.writer import node_to_proto, to_proto
+from onnxwright.serde.writer import graph_to_proto, node_to_proto, to_proto
 
 __all__ = [
     "LoadedModel",
@@ -18,6 +18,7 @@ __all__ = [
     "attribute_value",
     "collection_paused",
     "find_function",
+    "graph_to_proto",
     "instantiate",
     "load",
     "node_to_proto",
@@ -25,6 +26,7 @@ __all__ = [
     "pretty_node",
     "pretty_onnx",
     "printable",
+    "read_body",
     "save",
     "standard_domain",
     "stored_size",

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from sys import intern
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from onnxwright.errors import ModelError, UnresolvedInputError
 from onnxwright.ir import NO_ATTRIBUTES, Attributes, Graph, Node, Tensor, Value, attributes
 from onnxwright.serde import wire
 from onnxwright.serde.attributes import attribute_value, constant_tensor
 from onnxwright.serde.order import sort_nodes
-from onnxwright.serde.protos import check_text, copy_without, too_deep
+from onnxwright.serde.protos import check_text, copy_without, find_all, too_deep
 from onnxwright.serde.storage import Origin
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import embed_data, notes_of, tensor_from_proto
@@ -222,6 +222,16 @@ class Reader:
             tensor.source_id = len(self.tensors)
             self.tensors.append(tensor)
         return tensor
+
+
+def read_body(proto: GraphProto, find: Callable[[str], Value | None]) -> Graph:
+    """A detached subgraph, for which `find` gives the outer values by name."""
+    proto = GraphProto.FromString(proto.SerializeToString())
+    names = [name for node in find_all(proto, NodeProto) for name in node.input]
+    names += [output.name for graph in find_all(proto, GraphProto) for output in graph.output]
+    outer = Scope(Graph(""), (), None)
+    outer.values |= {name: value for name in names if (value := find(name))}
+    return Reader(IR_VERSION).graph(proto, proto.initializer, outer)
 
 
 def unlisted_input(tensor: Tensor) -> ValueInfoProto:

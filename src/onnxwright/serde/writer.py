@@ -7,7 +7,7 @@ from itertools import chain, count, groupby
 from operator import itemgetter
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, defs
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, defs
 
 from onnxwright.errors import LimitError
 from onnxwright.ir import Attributes, Graph, Model, Node, Tensor, Type, Value
@@ -234,6 +234,10 @@ def to_proto(model: Model) -> ModelProto:
     for value, tensor in writer.initializers(model.graph):
         fill_tensor(proto.graph.initializer.add(), tensor, value.name).MergeFromString(tensor.notes)
     return proto
+
+
+def graph_to_proto(graph: Graph) -> GraphProto:
+    return GraphProto.FromString(wire.join(Writer().graph(graph)))
 
 
 def node_to_proto(node: Node) -> NodeProto:
