@@ -61,6 +61,7 @@ def _opportunities(result: Result) -> Iterator[Opportunity]:
     if options.exact:
         tries["without --exact"] = {"exact": False}
     fired, operators = {record.pattern_name for record in result.rewrites}, result.operators_after
+    known = {*result.operators_before, *operators}
     for how, changes in tries.items():
         try:
             other = result.rerun(**changes)
@@ -70,8 +71,8 @@ def _opportunities(result: Result) -> Iterator[Opportunity]:
         unlocked = Counter({name: found.matches for name, found in other.report.items() if name not in fired})
         if unlocked.total():
             theirs = other.operators_after
-            gained = [f"{count:,} {op}" for op, count in theirs.most_common() if op not in operators][:_SHOWN]
+            gained = [f"{count:,} {op}" for op, count in theirs.most_common() if op not in known][:_SHOWN]
             effect = f"{theirs.total():,} nodes in place of {operators.total():,}"
             yield Opportunity(
-                how, effect + f", among them {', '.join(gained)}" * bool(gained), (+unlocked).most_common()
+                how, effect + f", among them {', '.join(gained)}" * bool(gained), (+unlocked).most_common(_SHOWN)
             )

@@ -122,9 +122,9 @@ class Encoder:
         fields = {
             "opsets": header.opsets,
             "ir_version": header.ir_version,
-            "functions": header.functions and list(map(self._function, header.functions)),
+            "functions": None if header.functions is None else list(map(self._function, header.functions)),
             "assumptions": header.assumptions,
-            "inputs": header.inputs and list(map(self._value, header.inputs)),
+            "inputs": None if header.inputs is None else list(map(self._value, header.inputs)),
             "outputs": header.outputs and _outputs(header.outputs),
             "kept": header.kept or None,
         }

@@ -12,11 +12,11 @@ from onnxwright.errors import CheckError
 from onnxwright.verify.closeness import count_values
 from onnxwright.verify.contents import Contents
 from onnxwright.verify.runtime import Feeds, RunFailure, Runner
-from onnxwright.verify.sizes import STYLES, SizeSearch, Style
+from onnxwright.verify.sizes import STYLES, Sizes, SizeSearch, Style
 
-_FIRST_RUNS = 120
-_LATER_RUNS = 24
-"""For each set of inputs, before and after one has been found."""
+_FIRST_SIZES = 60
+_LATER_SIZES = 20
+"""How many are tried for each set of inputs, before and after one has been found."""
 _SHOWN_INPUTS = 3
 
 
@@ -54,11 +54,12 @@ def make_cases(
     """One for each style of sizes that the model takes, and at least one."""
     search = SizeSearch(builder, fixed)
     cases: list[Case] = []
+    used: list[Sizes] = []
     problems: list[str] = []
     for turn, style in enumerate(styles):
-        attempts = (Contents(builder.graph, s, turn, c) for s in search.proposals(style) for c in (False, True))
-        for _, contents in zip(range(_LATER_RUNS if cases else _FIRST_RUNS), attempts):
-            feeds = contents.feeds()
+        proposals = search.proposals(style, _LATER_SIZES if cases else _FIRST_SIZES, used)
+        for sizes, cautious in ((sizes, cautious) for sizes in proposals for cautious in (False, True)):
+            feeds = Contents(builder.graph, sizes, turn, cautious).feeds()
             try:
                 outputs = runner.run(feeds)
             except RunFailure as error:
@@ -68,7 +69,8 @@ def make_cases(
             counts = [(count_values(output), count_values(output, finite=False)) for output in outputs.values()]
             if any(finite for finite, _ in counts):
                 cases.append(Case(feeds, outputs))
-                if all(finite or not every for finite, every in counts) or contents.cautious:
+                used.append(sizes)
+                if cautious or all(finite == every for finite, every in counts):
                     break
             else:
                 problems.append(f"on {describe(feeds)} its outputs are empty or not finite")

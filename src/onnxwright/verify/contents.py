@@ -28,7 +28,7 @@ class Contents:
     """`turn` varies the choices. `cautious` numbers, which more models take, are positive, or 0 and 1."""
 
     def __init__(self, graph: Graph, sizes: Sizes, turn: int, cautious: bool) -> None:
-        self._graph, self._sizes, self._turn, self.cautious = graph, sizes, turn, cautious
+        self._graph, self._sizes, self._turn, self._cautious = graph, sizes, turn, cautious
         self._random = np.random.default_rng(turn)
 
     def feeds(self) -> Feeds:
@@ -37,7 +37,7 @@ class Contents:
             default = self._graph.defaults.get(value)
             if default is None:
                 feeds[value.name] = self._make(value, value.type)
-            elif self._turn % 2 and not self.cautious and dtype_of(default.elem_type).kind == "f":
+            elif self._turn % 2 and not self._cautious and dtype_of(default.elem_type).kind == "f":
                 # A model that took the default for a constant must not pass.
                 array = default.array()
                 feeds[value.name] = np.asarray(array * self._random.uniform(0.5, 1, array.shape), array.dtype)
@@ -60,7 +60,7 @@ class Contents:
             )
         if dtype.kind in "iu":
             return np.asarray(self._integers(value, shape, dtype)).astype(dtype)
-        if self.cautious or np.prod(shape) <= _FEW:
+        if self._cautious or np.prod(shape) <= _FEW:
             return np.asarray(self._random.uniform(0.25, 1, shape), dtype)
         return np.asarray(self._random.standard_normal(shape), dtype)
 
@@ -82,10 +82,10 @@ class Contents:
             # A switch, such as a sample rate: each value that the model tests for, and one that it does not.
             tested = np.unique(np.concatenate(compared))
             options = [*tested[:_FEW], tested[-1] // 2 if tested[-1] > 1 else 1 - tested[-1]]
-            return np.full(shape, options[(self._turn + self.cautious) % len(options)])
+            return np.full(shape, options[(self._turn + self._cautious) % len(options)])
         if "len" in value.name.lower() and len(shape) <= 1 and not limits:
             return self._lengths(shape)
-        if self.cautious:
+        if self._cautious:
             return self._random.integers(0, min([2, *limits]), shape) if np.prod(shape) > 1 else np.ones(shape)
         if limits:
             return self._random.integers(0, min([*limits, np.iinfo(dtype).max + 1]), shape)
@@ -104,7 +104,7 @@ class Contents:
             return int(depth.const.array().item())
         return None
 
-    def _lengths(self, shape: tuple[int, ...]) -> Array:
+    def _lengths(self, shape: tuple[int, ...]) -> Any:
         """Those of the rows of another input, whose last open axis is taken to be the one that is padded."""
         others = [value.type.shape or () for value in self._graph.inputs]
         padded = [size for other in others for size in other[1:][::-1] if not isinstance(size, int)]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from math import prod
 from random import Random
 from typing import NamedTuple
@@ -39,18 +39,36 @@ class SizeSearch:
         open_sizes = [size for shape in self._shapes.values() for size in shape]
         self._symbols = list(dict.fromkeys(name for size in open_sizes for name in symbols(size)))
         self._leading = {shape[0] for shape in self._shapes.values() if len(shape) > 1}
-        self._equalities = [*self._facts.solved.items()]
+        self._equalities: list[tuple[Dim, Dim]] = [*self._facts.solved.items()]
         self._equalities += [(self._shapes[name][axis], size) for (name, axis), size in fixed.items()]
-        self._fixed = {left: right for left, right in self._equalities if left in self._symbols and type(right) is int}
+        self._fixed = {
+            name: size
+            for name in self._symbols
+            for left, size in self._equalities
+            if left is name and type(size) is int
+        }
         known = set(self._symbols)
         computed = {size: None for node in graph.nodes for v in node.outputs if v for size in v.type.shape or ()}
         self._computed = [size for size in computed if isinstance(size, Expr) and known.issuperset(symbols(size))]
         self._ties = self._find_ties()
 
-    def proposals(self, style: Style) -> Iterator[Sizes]:
-        """The likeliest first. No two are the same."""
-        seen = set()
-        for turn, wish in zip(range(_MAX_PROPOSALS), self._wishes(style)):
+    def proposals(self, style: Style, count: int, used: Sequence[Sizes]) -> Iterator[Sizes]:
+        """The likeliest first, except that those whose first length is that of a `used` one come last."""
+        lengths = [name for name in self._symbols if name not in self._leading][:1]
+        repeats = []
+        for sizes in islice(self._distinct(style), count):
+            if any(sizes[name] == earlier[name] for name in lengths for earlier in used):
+                repeats.append(sizes)
+            else:
+                yield sizes
+        yield from repeats
+
+    def _distinct(self, style: Style) -> Iterator[Sizes]:
+        wished, seen = set(), set()
+        for turn, wish in enumerate(self._wishes(style)):
+            if (key := tuple(wish.values())) in wished and not self._ties:
+                continue
+            wished.add(key)
             sizes = self._repaired(wish, tied=turn < len(_USUAL) or turn % 2 == 0)
             if sizes is not None and (key := tuple(sizes.values())) not in seen:
                 seen.add(key)
@@ -85,13 +103,15 @@ class SizeSearch:
             if len(others) > 1:
                 yield batches | {others[0]: size}
         random = Random(style.batch)
-        for turn in count():
+        for turn in range(_MAX_PROPOSALS):
             pool = (style.batch, 1, *random.sample(_USUAL, 1 + turn % 3))
             yield {name: random.choice(pool) for name in self._symbols}
 
     def _repaired(self, wish: Sizes, tied: bool) -> Sizes | None:
         """The wish, with one size after another moved to the nearest that leaves fewer facts broken."""
-        sizes = {name: max(size, self._facts.least.get(name, 0)) for name, size in wish.items()} | self._fixed
+        least = self._facts.least
+        sizes = {name: size if size >= least.get(name, 0) else least[name] + size - 1 for name, size in wish.items()}
+        sizes |= self._fixed
         ties = {name: size for name, size in self._ties.items() if name not in self._fixed} if tied else {}
         broken = self._broken(sizes, ties)
         for name in [name for name in _symbols_of(broken) if name not in self._fixed][::-1]:

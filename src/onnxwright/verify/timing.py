@@ -40,7 +40,7 @@ class Timing:
 
     def __str__(self) -> str:
         verdict = "faster" if self.is_faster else "slower" if self.ratio - self.noise > 1 else "no clear difference"
-        times = f"{1000 * self.before:.3g} ms to {1000 * self.after:.3g} ms"
+        times = f"latency {1000 * self.before:.3g} ms to {1000 * self.after:.3g} ms"
         ratio = f"ratio {self.ratio:.3f} +/- {self.noise:.3f}"
         return f"{times}, {ratio} ({verdict}), in {self.rounds} rounds on {printable(self.inputs)}"
 

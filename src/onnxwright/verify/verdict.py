@@ -55,8 +55,10 @@ class Verdict:
 
     def __str__(self) -> str:
         if self:
+            sets = "1 set of inputs" if len(self.inputs) == 1 else f"{len(self.inputs)} sets of inputs"
             lines = [
-                f"check passed: {self.values:,} values agree to {self.error:.1e} (tolerance {self.tolerance:.0e}), on",
+                f"check passed: {self.values:,} values agree to {self.error:.1e} "
+                f"(tolerance {self.tolerance:.0e}), on {sets}",
                 *[f"  {shapes}" for shapes in self.inputs],
             ]
         else:
