@@ -19,6 +19,7 @@ from onnxwright.log.encoding import Encoder
 from onnxwright.log.fingerprints import graph_fingerprint, result_fingerprint, weights_fingerprint
 from onnxwright.log.history import History
 from onnxwright.log.values import expect, expect_name
+from onnxwright.rewrite import Replayer
 from onnxwright.serde import LoadedModel, collection_paused
 
 FORMAT = "onnxwright-log"
@@ -51,7 +52,7 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> 
 
 @collection_paused()
 def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History, GraphBuilder]:
-    """The history, and the result, which is made here to see that it is the one that the log promises."""
+    """The history, and the result, into which `source` is turned to see that it is the one that the log promises."""
     try:
         lines = _read_lines(path)
         with _parsing(lines[0][0]):
@@ -74,7 +75,10 @@ def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
 
 def _replay(history: History, promised: object) -> GraphBuilder:
     try:
-        builder = history.replayer(len(history.records)).builder
+        builder = GraphBuilder(history.loaded)
+        replayer = Replayer(builder)
+        for record in history.records:
+            replayer.apply(record)
         made = result_fingerprint(builder.model, history.loaded.tensors)
     except (ReplayError, SourceChangedError):
         raise

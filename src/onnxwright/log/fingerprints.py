@@ -12,8 +12,9 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from typing import Any
+from zlib import crc32
 
-from onnxwright.ir import Attributes, Graph, Model, Tensor, Value
+from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.log.values import attributes_to_json, proto_to_json
 from onnxwright.ops.recipes import Recipe
 from onnxwright.serde import wire
@@ -38,20 +39,21 @@ def as_recipe(tensor: Tensor) -> Recipe | None:
 def graph_fingerprint(source: Model) -> str:
     """The structure, with the ids by which records name its parts, and the main graph's names."""
     structure = _Structure(source, ())
-    digests, parts = structure.values, [structure.digest]
+    graphs = []
     for graph in source.graph.walk():
         outputs = [value for node in graph.nodes for value in node.outputs if value]
         values = [*graph.inputs, *graph.constants, *graph.sparse, *outputs]
-        parts.append(_digest([(v.id, digests[v], v.name if graph is source.graph else "") for v in values]))
-        parts.append(_digest([graph.id, *[(node.id, node.name) for node in graph.nodes]]))
-    return _digest(parts)
+        ids = [graph.id, *[value.id for value in values], *[node.id for node in graph.nodes]]
+        names = [value.name for value in values] + [node.name for node in graph.nodes] if graph is source.graph else []
+        graphs.append([ids, names, [structure.values[value] for value in values]])
+    return _digest([structure.digest, graphs])
 
 
 def weights_fingerprint(source: Model) -> str:
     """Every byte of the large tensors, wherever they are stored. Reading and hashing leave the interpreter's lock."""
     weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return _digest(list(pool.map(_contents, weights)))
+        return _digest(list(pool.map(_checksum, weights)))
 
 
 def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
@@ -61,6 +63,14 @@ def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
 
 def _digest(data: Any) -> str:
     return sha256(_to_json(data).encode()).hexdigest()
+
+
+def _checksum(tensor: Tensor) -> int:
+    """It guards against a mix-up, which CRC-32 does at three times the speed of SHA-256."""
+    checksum = 0
+    for chunk in wire.chunks(encode_tensor(tensor)):
+        checksum = crc32(chunk, checksum)
+    return checksum
 
 
 def _contents(tensor: Tensor) -> str:
@@ -77,7 +87,7 @@ class _Structure:
         self.values: dict[Value | None, str] = {None: ""}
         self._source_tensors = {*tensors, *model.tensors}
         self._tensors: dict[Tensor | None, str] = {None: ""}
-        self._attributes: dict[Attributes, str] = {}
+        self._calls: dict[tuple[Any, ...], str] = {}
         graph = model.graph
         declared = [*[value.declared for value in graph.inputs], *graph.declared_outputs]
         self.digest = _digest(
@@ -100,28 +110,21 @@ class _Structure:
         for index, value in enumerate(graph.inputs):
             values[value] = _digest(["input", depth, index, values.get(value), self._tensor(graph.defaults.get(value))])
         for node in graph.ordered():
-            digest = _digest(
-                [
-                    node.domain,
-                    node.op_type,
-                    node.source.overload if node.domain and node.source else "",
-                    self._attrs(node.attrs),
-                    [values[value] for value in node.inputs],
-                    [value is not None for value in node.outputs],
-                    [(body.attribute, self._graph(body, depth + 1)) for body in node.bodies],
-                ]
-            )
-            nodes.append(digest)
+            parts = [self._call(node), *[values[value] for value in node.inputs]]
+            parts += [_digest([body.attribute, self._graph(body, depth + 1)]) for body in node.bodies]
+            nodes.append(digest := sha256(" ".join(parts).encode()).hexdigest())
             for index, output in enumerate(node.outputs):
                 if output is not None:
                     values[output] = f"{digest}.{index}"
         inputs, outputs = ([values[value] for value in side] for side in (graph.inputs, graph.outputs))
         return _digest([inputs, sorted([values[value] for value in graph.constants]), sorted(nodes), outputs])
 
-    def _attrs(self, attrs: Attributes) -> str:
-        if attrs not in self._attributes:
-            self._attributes[attrs] = _digest(attributes_to_json(attrs, self._tensor))
-        return self._attributes[attrs]
+    def _call(self, node: Node) -> str:
+        overload = node.source.overload if node.domain and node.source else ""
+        key = node.attrs, node.domain, node.op_type, overload, *[value is not None for value in node.outputs]
+        if key not in self._calls:
+            self._calls[key] = _digest([attributes_to_json(node.attrs, self._tensor), *key[1:]])
+        return self._calls[key]
 
     def _tensor(self, tensor: Tensor | None) -> str:
         if tensor is not None and tensor not in self._tensors:
@@ -129,7 +132,8 @@ class _Structure:
             if number is not None and tensor.nbytes > NUMBERED_ABOVE:
                 digest = _digest(["source", number, tensor.elem_type, tensor.shape])
             elif recipe := as_recipe(tensor):
-                call = [recipe.op, recipe.opset, self._attrs(recipe.attrs), list(map(self._tensor, recipe.inputs))]
+                attrs = attributes_to_json(recipe.attrs, self._tensor)
+                call = [recipe.op, recipe.opset, attrs, list(map(self._tensor, recipe.inputs))]
                 digest = _digest(["recipe", *call, recipe.output_count, recipe.output_index])
             else:
                 digest = _contents(tensor)
