@@ -11,7 +11,7 @@ from onnxwright.api import deployment
 from onnxwright.api.optimizer import GraphOptimizer
 from onnxwright.api.options import Options
 from onnxwright.api.result import Result, count_operators
-from onnxwright.api.rules import STANDARD, Rule
+from onnxwright.api.rules import STANDARD, Rule, resolve
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.ir import Model
@@ -63,7 +63,7 @@ def optimize(
         skip=_listed(skip),
         keep=_listed(keep),
         outputs=_listed(outputs),
-        extra_patterns=tuple(extra_patterns),
+        extra_patterns=tuple(resolve(extra_patterns, STANDARD)),
         exact=exact,
         opset=opset,
         target=target,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from onnxwright.api.rules import STANDARD, Rule, select
 from onnxwright.build import GraphBuilder
+from onnxwright.errors import UsageError
 from onnxwright.ir import LocalRewriting
 from onnxwright.rewrite import Engine
 from onnxwright.serde import collection_paused
@@ -23,6 +24,8 @@ class GraphOptimizer:
         skip: Iterable[str | Rule] = (),
         exact: bool = False,
     ) -> None:
+        if not isinstance(builder, GraphBuilder):
+            raise UsageError(f"GraphOptimizer takes a GraphBuilder(model), not a {type(builder).__name__}")
         chosen = STANDARD if patterns is None or patterns is True else patterns or []
         self.builder = builder
         self._engine = Engine(builder, select(chosen, extra_patterns, skip), exact)

@@ -25,10 +25,10 @@ CLEANUP: list[Rule] = [
 STANDARD: list[Rule] = [FoldKnownSizes(), ShareEqualSizes(), RebuildSizes(), *patterns.STANDARD, *layout.RULES]
 
 
-def resolve(choices: Iterable[str | Rule], known: Sequence[Rule]) -> list[Rule]:
+def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[Rule]) -> list[Rule]:
     by_name = {rule.name: rule for rule in known}
     rules = []
-    for choice in [choices] if isinstance(choices, str) else choices:
+    for choice in [choices] if isinstance(choices, str | Pattern | Pass) else choices or ():
         if isinstance(choice, str):
             if choice not in by_name:
                 raise UsageError(f"there is no pattern {choice!r}{suggest(choice, by_name)}")

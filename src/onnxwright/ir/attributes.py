@@ -26,6 +26,10 @@ class Attributes(dict[str, Any]):
     __slots__ = ("__weakref__",)
     __hash__ = object.__hash__  # type: ignore[assignment]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is interned too."""
+        return attributes, (dict(self),)
+
 
 _interned: WeakValueDictionary[Hashable, Attributes] = WeakValueDictionary()
 

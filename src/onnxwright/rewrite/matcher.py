@@ -229,7 +229,7 @@ def _inputs_step(call: Call, slot: int, first: int, required: list[int]) -> Call
                 if any(inputs[index] is None for index in required):
                     return None
             slots[first : first + count] = inputs
-            if takes_any:
+            if call.rest:
                 slots[first + count] = node.inputs[count:]
             found = then(slots)
             if found is None and count == 2 and node.op in COMMUTATIVE and inputs[0] is not inputs[1]:

@@ -117,6 +117,8 @@ def pattern(
         grows: whether it may add more weights than it frees.
         stage: when it joins in.
     """
+    if len(matches) == 1 and callable(matches[0]) and len(inspect.signature(matches[0]).parameters) > 1:
+        raise PatternError('a pattern needs its match, as in @pattern("Relu(Relu(x))")')
 
     def decorate(function: Callable[..., Outcome]) -> Pattern:
         title = name or "".join(word[:1].upper() + word[1:] for word in function.__name__.split("_"))

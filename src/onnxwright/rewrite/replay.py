@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from os import PathLike
 
 from onnx import GraphProto
 
@@ -13,9 +14,11 @@ from onnxwright.ir import Change, Graph, Header, LocalRewriting, Node, Patch, Va
 from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, ValueRecord
 
 
-def replay(model: Source, rewrites: Iterable[LocalRewriting]) -> GraphProto:
+def replay(
+    model: Source, rewrites: Iterable[LocalRewriting], *, base_dir: str | PathLike[str] | None = None
+) -> GraphProto:
     """The graph that these records make of the model that they were made on. The model is not changed."""
-    replayer = Replayer(GraphBuilder(model))
+    replayer = Replayer(GraphBuilder(model, base_dir=base_dir))
     for record in rewrites:
         replayer.apply(record)
     return replayer.builder.build_graph()
@@ -31,6 +34,8 @@ class Replayer:
         self.values = {value.id: value for value in builder.model.values.values()}
 
     def apply(self, record: LocalRewriting) -> Change:
+        if not isinstance(record, LocalRewriting):
+            raise ReplayError(f"only records can be replayed, not a {type(record).__name__}")
         label = f"record {len(self.builder.rewrites) + 1} ({record.pattern_name}) does not fit this model"
         try:
             patch = self._patch(record)
