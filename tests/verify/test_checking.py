@@ -14,6 +14,7 @@ from onnxwright.api import tuning
 from onnxwright.cli import main
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.verify.closeness import measure
+from onnxwright.verify.reference import Reference
 from onnxwright.verify.timing import Timing, median_and_noise
 
 MODELS = Path(__file__).parent.parent / "models"
@@ -51,7 +52,7 @@ def status(*arguments):
     return stop.value.code
 
 
-@pytest.mark.parametrize("name", ["llama.ts", "unet.raw"])
+@pytest.mark.parametrize("name", ["gpt2.dynamo", "unet.raw"])
 def test_inputs_are_made_for_real_models(name):
     result = optimize(MODELS / f"{name}.onnx")
     verdict = result.check()
@@ -77,6 +78,13 @@ def test_inputs_are_made_for_real_models(name):
 def test_inputs_meet_what_the_model_needs(text):
     verdict = check(parse(text), parse(text))
     assert verdict and verdict.values
+
+
+def test_a_mask_covers_the_cache_and_the_new_tokens():
+    feeds = Reference(MODELS / "llama.ts.onnx").feeds
+    sizes = [(f["input_ids"].shape[1], f["past_key_0"].shape[2], f["attention_mask"].shape[1]) for f in feeds]
+    assert all(new + past == total for new, past, total in sizes)
+    assert any(past == 0 for _, past, _ in sizes) and not feeds[0]["attention_mask"].all()
 
 
 def test_each_value_of_a_switch_is_tried():

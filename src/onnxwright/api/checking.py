@@ -13,7 +13,7 @@ from onnx import TensorProto
 
 from onnxwright import serde
 from onnxwright.build.builder import Source
-from onnxwright.errors import CheckError
+from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
 from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
@@ -73,6 +73,8 @@ def bisect(
         save_as: where to write the record's nodes, as `<save_as>.before.onnx` and `<save_as>.after.onnx`.
         observer: is told the number of records in each model tried, and what was wrong with it.
     """
+    if run is not None and (inputs or tolerance is not None):
+        raise UsageError("inputs and a tolerance are for the check, and cannot go to a test of your own")
     history, _ = read_log(serde.load(source, base_dir), log)
     start = history.interface_records
     with _test(history, source if base_dir is None else None, run, inputs, tolerance) as test:

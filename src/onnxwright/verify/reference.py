@@ -58,6 +58,7 @@ class Reference:
         builder.refresh_shapes()
         self.tolerance = tolerance_of(self._model) if tolerance is None else tolerance
         self._cases = run_given(runner, given) if given else make_cases(builder, runner, fixed or {})
+        self.feeds = [case.feeds for case in self._cases]
         self._random = set(probes.random_nodes(self._model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
         self._noises: dict[frozenset[str], list[dict[str, float]]] = {}
@@ -121,7 +122,7 @@ class Reference:
             probes.expose(subject, exposed)
         with on_disk(subject) as file:
             runner = Runner(file, optimized)
-            yield from map(runner.run, feeds or [case.feeds for case in self._cases])
+            yield from map(runner.run, feeds or self.feeds)
 
     def _expected(self, shared: frozenset[str]) -> list[dict[str, Any]]:
         if not self._random:
@@ -151,7 +152,7 @@ class Reference:
     def _first_difference(self, path: Path, model: LoadedModel, shared: frozenset[str], case: int, output: str) -> str:
         """The earliest tensor from which differences lead to the output. A rewritten one keeps its name."""
         names = [name for name, value in model.values.items() if self._is_comparable(value, model)]
-        feeds = [earlier.feeds for earlier in self._cases[0 if self._random else case : case + 1]]
+        feeds = self.feeds[0 if self._random else case : case + 1]
         try:
             *_, wanted = self._run(self._path, self._model, shared, feeds, names)
             *_, found = self._run(path, model, shared, feeds, names)

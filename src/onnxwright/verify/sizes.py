@@ -20,9 +20,11 @@ class Style(NamedTuple):
     batch: int
     others: tuple[int, ...]
     """Given to the other dimensions in turn. Different sizes show axes that were mixed up."""
+    empty_cache: bool = False
+    """Whether to try a prompt with no past, where the model has one."""
 
 
-STYLES = (Style(2, (13, 19, 11, 17)), Style(1, (32, 64, 48)), Style(3, (40, 24, 56)), Style(1, (1,)))
+STYLES = (Style(2, (13, 19, 11, 17)), Style(1, (32, 64, 48)), Style(3, (40, 24, 56), True), Style(1, (1,)))
 
 _USUAL = (64, 32, 256, 512, 128, 224, 48, 16, 96, 8, 4, 2, 1, 3, 384, 576, 640, 1024, 3000, 4096, 16000)
 _REPAIRS = (*range(1, 130), *_USUAL)
@@ -51,6 +53,9 @@ class SizeSearch:
         computed = {size: None for node in graph.nodes for v in node.outputs if v for size in v.type.shape or ()}
         self._computed = [size for size in computed if isinstance(size, Expr) and known.issuperset(symbols(size))]
         self._ties = self._find_ties()
+        # Of the lengths that add up to a mask's, that of the cache is the one that most inputs have.
+        summands = [name for size in self._ties.values() if len(symbols(size)) > 1 for name in symbols(size)]
+        self._cache = max(summands, key=open_sizes.count, default=None)
 
     def proposals(self, style: Style, count: int, used: Sequence[Sizes]) -> Iterator[Sizes]:
         """The likeliest first, except that those whose first length is that of a `used` one come last."""
@@ -94,6 +99,8 @@ class SizeSearch:
         others = [name for name in self._symbols if name not in self._leading]
         batches = dict.fromkeys(self._symbols, style.batch)
         own = {name: style.others[index % len(style.others)] for index, name in enumerate(others)}
+        if style.empty_cache and self._cache is not None:
+            yield batches | own | {self._cache: 0}
         yield batches | own
         for stride in (8, 32):
             yield batches | {name: stride * (-(-size // stride) + style.batch - 1) for name, size in own.items()}

@@ -1,6 +1,7 @@
 // Lists the changes, and draws one when it is opened. Text from the model only ever becomes a text node.
 "use strict";
 
+const SIDES = ["before", "after"];
 const PAGE = 100, MAX_NODES = 60, MAX_CHARACTERS = 30;
 const CHARACTER = 6.7, LINE = 14, PADDING = 6, GAP = 14, ROW_GAP = 24, LANE = 4;
 
@@ -73,7 +74,7 @@ function arrange(boxes) {
   };
   boxes.filter((box) => box.row === 0).forEach(place);
   const widthOf = (row) => row.reduce((sum, box) => sum + box.width + GAP, 0);
-  const width = Math.max(...rows.map(widthOf));
+  const width = Math.max(0, ...rows.map(widthOf));
   let y = 2;
   for (const row of rows.reverse()) {
     const height = Math.max(...row.map((box) => box.height ?? 0));
@@ -101,20 +102,22 @@ function drawBox(box) {
   return svg("g", { class: box.kind }, svg("title", {}, box.tip), ...edges, frame, ...texts);
 }
 
-function drawSide(side, nodes, results) {
+function drawSide(side, nodes, { placed, width, height }, widest) {
   const cut = nodes.length > MAX_NODES ? `: the last ${MAX_NODES} of ${nodes.length} nodes` : "";
   const figure = html("figure", { class: side }, html("figcaption", {}, side + cut));
-  const boxes = makeBoxes(nodes.slice(-MAX_NODES), results.slice(-MAX_NODES));
-  if (!boxes.length) return fill(figure, {}, [html("p", { class: "soft" }, "no nodes")]);
-  const { placed, width, height } = arrange(boxes);
-  // A wide drawing shrinks to fit, for as long as its text stays readable.
-  const size = { viewBox: `0 0 ${width} ${height}`, style: `width:clamp(${0.75 * width}px,100%,${width}px)` };
+  if (!placed.length) return fill(figure, {}, [html("p", { class: "soft" }, "no nodes")]);
+  // Both sides shrink alike to fit, for as long as their text stays readable.
+  const share = (100 * width) / widest;
+  const size = { viewBox: `0 0 ${width} ${height}`, style: `width:clamp(${0.75 * width}px,${share}%,${width}px)` };
   return fill(figure, {}, [svg("svg", { ...size, role: "img", "aria-label": side }, ...placed.map(drawBox))]);
 }
 
 function describe(change) {
   const remarks = [identities.get(change.pattern), change.path && `in ${change.path}`, ...change.remarks];
-  const sides = ["before", "after"].map((side, index) => drawSide(side, change[side], change.redirects.map((pair) => pair[index])));
+  const layouts = SIDES.map((side, index) =>
+    arrange(makeBoxes(change[side].slice(-MAX_NODES), change.redirects.slice(-MAX_NODES).map((pair) => pair[index]))));
+  const widest = Math.max(...layouts.map((layout) => layout.width));
+  const sides = SIDES.map((side, index) => drawSide(side, change[side], layouts[index], widest));
   return [...remarks.filter(Boolean).map((text) => html("p", { class: "soft" }, text)), html("div", { class: "sides" }, ...sides)];
 }
 
