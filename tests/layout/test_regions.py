@@ -127,6 +127,8 @@ def test_a_transpose_moves_to_where_there_is_less_data():
         # Along the last axis, these are slower than with the transposes.
         "x: float[4,5]\ny = Transpose(CumSum(Transpose(x), int64(0)))",
         "x: float[9000,3]\ny = Transpose(Gather(Transpose(x), [2, 1, 0]))",
+        "x: float[90,80]\ny = Transpose(Gather(Transpose(x), np.arange(80)[::-1]))",
+        "x: float[90,80,1]\ny = Transpose(Expand(Transpose(x), [3, 1, 1]))",
         # The weight would be stored twice.
         "x: float[40,50]\nw: const float[50,40]\ny1 = Transpose(Add(Transpose(x), w))\nz: float[50,40]\ny2 = Mul(z, w)",
     ],
@@ -185,6 +187,15 @@ def test_no_transpose_moves_into_a_loop():
             d = Identity(c)
             u = Slice(t, s, e)
         }>
+    }"""
+    assert not ChooseAxisOrder().run(GraphBuilder(build(text)))
+
+
+def test_constant_nodes_are_no_gain():
+    text = """<ir_version: 3, opset_import: ["": 9]> main (float[2,3] x) => (float[3,2,2] y) {
+        c = Constant<value = float[2,2,1] {1, 2, 3, 4}>()
+        s = Sub(x, c)
+        y = Transpose(s)
     }"""
     assert not ChooseAxisOrder().run(GraphBuilder(build(text)))
 

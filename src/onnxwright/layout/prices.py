@@ -111,7 +111,8 @@ def is_gain(graph: Graph, redirects: Mapping[Value, Value], slowed: Sequence[Val
     `slowed` are the outputs of nodes that would get slower.
     """
     added, removed = _play(redirects)
-    removed = {node for node in removed if node.graph is graph}  # A loop's body runs more often than what is around it.
+    # A loop's body runs more often than what is around it. A `Constant` node is no more than an initializer.
+    removed = {node for node in removed if node.graph is graph and node.op != "Constant"}
     made, gone = ([node for node in nodes if node.op == "Transpose"] for nodes in (added, removed))
     more = [*[node.output for node in made if _moves_data(node)], *slowed, *slowed]
     less = [node.output for node in gone if _moves_data(node) and not is_fused_by_runtimes(node)]

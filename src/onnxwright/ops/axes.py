@@ -5,10 +5,11 @@ Each operator's statement stands beside its shape rule. One without a statement 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
+from math import prod
 from typing import TypeAlias, TypeVar
 
 from onnxwright.dim import anonymous
@@ -24,6 +25,8 @@ Labels: TypeAlias = tuple[tuple[int, ...], ...]
 
 Parameter: TypeAlias = str | int
 """A name as in `ops.spelling`, or the index of an input."""
+
+_FEW_ELEMENTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,15 @@ def _carry(perm: Perm, here: Labels, there: Labels) -> Perm | None:
 def keeps_last(count: int) -> Callable[[Perm], bool]:
     """For `accepts`: so many axes at the end must stay where they are."""
     return lambda perm: all(perm[axis] == axis for axis in range(len(perm) - count, len(perm)))
+
+
+def not_onto_last(axes: Container[int], output: Shape) -> Callable[[Perm], bool]:
+    """For `accepts`: none of these axes may become the last of a large tensor.
+
+    There onnxruntime would copy one element at a time, which costs more than two transposes.
+    """
+    is_large = prod([size for size in output if isinstance(size, int)]) > _FEW_ELEMENTS
+    return lambda perm: not (is_large and perm[-1] in axes and len(perm) - 1 not in axes)
 
 
 def dropping(rank: int, axes: Sequence[int]) -> tuple[Labels, Labels]:

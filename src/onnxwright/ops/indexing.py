@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,18 @@ import numpy as np
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule
+from onnxwright.ops.axes import Axes, axis_rule, not_onto_last
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is_small
 from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.scalars import select
-from onnxwright.ops.shuffles import Perm
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 """Ends of a `Slice` that onnxruntime takes as no end at all, in whichever direction."""
 
 _BEYOND = 2**62
 """No size is this large."""
-
-_FEW_ELEMENTS, _LONG_ROW = 4096, 64
-"""Along the last axis onnxruntime gathers one element at a time. On many short rows, two transposes are quicker."""
 
 
 @shape_rule("Gather")
@@ -46,17 +41,11 @@ def gather_axes(call: Call, output: Shape) -> Axes:
     axis = call.axis(call.attrs.get("axis", 0), rank)
     after = tuple([(label,) for label in range(len(output))])
     before = (*after[:axis], tuple(range(axis, axis + count)), *after[axis + count :])
-    is_large = prod([size for size in output if isinstance(size, int)]) > _FEW_ELEMENTS
-    has_short_rows = is_large and not call.proves_ge(call.shape()[axis], _LONG_ROW)
-
-    def is_slow(perm: Perm) -> bool:
-        return count > 0 and perm[-1] == axis != rank - 1
-
     return Axes(
         links=(before, after),
         naming={"axis": axis},
-        accepts=lambda perm: not (has_short_rows and is_slow(perm)),
-        is_slow=is_slow,
+        accepts=not_onto_last([axis] if count else [], output),
+        is_slow=lambda perm: count > 0 and perm[-1] == axis != rank - 1,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule
+from onnxwright.ops.axes import Axes, axis_rule, not_onto_last
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
 from onnxwright.ops.registry import shape_rule
@@ -170,4 +170,8 @@ def expand(call: Call) -> Type:
 
 @axis_rule("Expand")
 def expand_axes(call: Call, output: Shape) -> Axes | None:
-    return Axes(listing=[1]) if call.shape(1) == (len(output),) else None
+    if call.shape(1) != (len(output),):
+        return None
+    sizes = (1,) * (len(output) - len(call.shape())) + call.shape()
+    repeated = [axis for axis, size in enumerate(sizes) if size != output[axis]]
+    return Axes(listing=[1], accepts=not_onto_last(repeated, output))
