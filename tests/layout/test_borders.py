@@ -50,6 +50,7 @@ def test_a_conversion_comes_where_the_model_has_none():
     [
         ("4,5,3", "Transpose(Unsqueeze(x, axes=[0]), perm=[0, 3, 1, 2])", "CHW", None),
         ("1,4,5,1", "Reshape(x, [1, 1, 4, 5])", "NCHW", (0, 3, 1, 2)),
+        ("n,1,1,3", "Reshape(x, [-1, 3, 1, 1])", "NCHW", (0, 3, 1, 2)),
         ("n,5,3", "Transpose(x, perm=[0, 2, 1])", "NCL", (0, 2, 1)),
         ("n,2,4,5,3", "Transpose(x, perm=[0, 4, 1, 2, 3])", "NCDHW", (0, 4, 1, 2, 3)),
     ],
@@ -58,6 +59,20 @@ def test_other_forms_of_image(shape, steps, layout, perm):
     source = build(f"x: float[{shape}]\ny = GlobalAveragePool({steps})")
     given = range(len(sizes(source.graph.output[0])))
     assert "Transpose" not in check(source, perm or (2, 0, 1), tuple(given), input_layouts={"x": layout})
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "BatchNormalization(t, s, s, s, s)",
+        "InstanceNormalization(t, s, s)",
+        "Resize(t, None, float([1, 1, 2, 2]), mode='cubic')",
+    ],
+)
+def test_the_layout_shows_through_operators_that_keep_their_order(step):
+    lines = "x: float[n,4,5,3]", "s = float([1, 2, 3])", "t = Transpose(x, perm=[0, 3, 1, 2])"
+    source = build("\n".join([*lines, f"y = GlobalAveragePool({step})"]))
+    assert "Transpose" not in check(source, (0, 3, 1, 2), (0, 1, 2, 3), input_layouts={"x": "NCHW"})
 
 
 @pytest.mark.parametrize(
@@ -78,6 +93,7 @@ def test_it_asks_where_the_graph_does_not_tell(steps):
     ("options", "message"),
     [
         ({"input_layouts": {"X": "NCHW"}}, "no input 'X'; did you mean 'x'"),
+        ({"input_layouts": "NCHW"}, "input_layouts takes a dictionary"),
         ({"output_layouts": {"x": "NCHW"}}, "no output 'x'"),
         ({"input_layouts": {"x": "CHW"}}, "has rank 4, but CHW has 3 letters"),
         ({"input_layouts": {"x": "NCHH"}}, "a letter for each axis"),

@@ -121,3 +121,9 @@ def test_errors(convert, message):
 def test_the_example_in_the_manual_runs():
     page = (Path(__file__).parents[2] / "docs" / "layout.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+
+
+def test_an_array_is_encoded_as_an_initializer():
+    g, weights = GraphBuilder(), np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5)
+    g.out(encode(g, weights, "Filter", "HWCN"))
+    np.testing.assert_array_equal(run(g.to_onnx(), {})[0], weights.transpose(3, 2, 0, 1))

@@ -20,6 +20,12 @@ _CHANNELS_FIRST = frozenset({
 })  # fmt: skip
 """Their first input and output are a batch of images."""
 
+_SAME_AXES = frozenset({
+    "BatchNormalization", "Dropout", "DynamicQuantizeLinear", "GroupNormalization", "Identity",
+    "InstanceNormalization", "LpNormalization", "MeanVarianceNormalization", "Pad", "Resize", "Upsample",
+})  # fmt: skip
+"""Their first output has the axes of their first input, even where they can take no other order."""
+
 _Trace: TypeAlias = tuple[int | None, ...]
 """For each axis of a value, the axis of the input or output that it is."""
 
@@ -52,6 +58,8 @@ def set_layouts(builder: GraphBuilder, inputs: Mapping[str, str], outputs: Mappi
 def _changes(
     builder: GraphBuilder, kind: str, values: list[Value], layouts: Mapping[str, str]
 ) -> Iterator[tuple[Value, Perm]]:
+    if not isinstance(layouts, Mapping):
+        raise UsageError(f"{kind}_layouts takes a dictionary such as {{'image': 'NCHW'}}, not {layouts!r}")
     by_name = {value.name: value for value in values}
     for name, text in layouts.items():
         if name not in by_name:
@@ -105,16 +113,17 @@ def _present_layout(builder: GraphBuilder, border: Value, letters: str, forward:
     if border.type.shape is None:
         return None
     found: set[str | None] = set()
+    long = {axis for axis, size in enumerate(border.shape) if size != 1}
     queue: list[tuple[Value, _Trace]] = [(border, tuple(range(border.rank)))]
     traces = {border: queue[0][1]}
     for value, trace in queue:
         for node in list(value.uses) if forward else filter(None, [value.producer]):
             if node.op in _CHANNELS_FIRST:
                 if not forward or node.inputs[0] is value:
-                    found.add(_spell(trace, letters))
+                    found.add(_spell(trace, letters, long))
                 continue
             for other, carried in _follow(node, value, trace, forward, builder.model.opset):
-                if sum(axis is not None for axis in carried) < border.rank - 1:
+                if len(long.difference(carried)) > 1 or all(axis is None for axis in carried):
                     continue
                 if other not in traces:
                     traces[other] = carried
@@ -127,12 +136,12 @@ def _present_layout(builder: GraphBuilder, border: Value, letters: str, forward:
 def _follow(node: Node, value: Value, trace: _Trace, forward: bool, opset: int) -> Iterator[tuple[Value, _Trace]]:
     """The values on the node's other side, with their traces."""
     axes = axes_of(node, opset)
-    if axes is None and node.op not in ("Transpose", "Identity", "Dropout", "DynamicQuantizeLinear"):
+    if axes is None and node.op != "Transpose" and node.op not in _SAME_AXES:
         return
     operands = node.inputs[: axes.operands if axes else 1]
     if forward and value not in operands:
         return
-    for other in node.outputs if forward else operands:
+    for other in node.outputs[: None if axes else 1] if forward else operands:
         if other is None or other.const is not None or not other.type.shape:
             continue
         if node.op == "Transpose":
@@ -148,15 +157,18 @@ def _follow(node: Node, value: Value, trace: _Trace, forward: bool, opset: int) 
             yield other, (*[None] * (other.rank - len(trace)), *trace)
 
 
-def _spell(trace: _Trace, letters: str) -> str | None:
-    """The layout of the border, given the trace of a batch of images. Their axes are in the order of DHW."""
+def _spell(trace: _Trace, letters: str, long: set[int]) -> str | None:
+    """The layout of the border, given the trace of a batch of images. Their axes are in the order of DHW.
+
+    Only the `long` axes of the border need telling apart: the others have size 1.
+    """
     spatial = sorted(set(letters) - {"N", "C"})
     if len(spatial) != len(trace) - 2 or not (len(spatial) == 1 or set(spatial) <= set("DHW")):
         return None
     named = {axis: letter for axis, letter in zip(trace, ["N", "C", *spatial]) if axis is not None}
-    unnamed = set(letters) - set(named.values())
-    if len(unnamed) > 1 or len(named) + len(unnamed) != len(letters):
+    unnamed = [letter for letter in ("N", *spatial, "C") if letter in letters and letter not in named.values()]
+    if (len(unnamed) > 1 and not long.issubset(named)) or len(named) + len(unnamed) != len(letters):
         return None
-    layout = "".join(named.get(axis) or min(unnamed) for axis in range(len(letters)))
+    layout = "".join(named.get(axis) or unnamed.pop(0) for axis in range(len(letters)))
     # Where the model swaps the sides of an image, nothing says which is its height.
     return layout if [letter for letter in layout if letter in spatial] == spatial else None

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from enum import Enum
 
+import numpy as np
 from onnx import NodeProto
 
 from onnxwright.build import GraphBuilder
 from onnxwright.build.nodes import suggest
 from onnxwright.errors import BuildError
-from onnxwright.ir import Graph, Node, Patch, Value, attributes
+from onnxwright.ir import Array, Graph, Node, Patch, Value, attributes
 from onnxwright.rewrite import GraphPass, Stage
 
 
@@ -35,8 +36,9 @@ _MARKS = {f"{domain.name}{step}": (domain, step) for domain in Domain for step i
 """Doc strings. What is left of two conversions with different layouts is a `Convert`."""
 
 
-def encode(g: GraphBuilder, x: str, domain: Domain | str, layout: str) -> str:
-    """The tensor `x`, whose axes are as in `layout`, as a value of the domain."""
+def encode(g: GraphBuilder, x: str | Array, domain: Domain | str, layout: str) -> str:
+    """The tensor `x`, whose axes are as in `layout`, as a value of the domain. An array becomes an initializer."""
+    x = g.init(x) if isinstance(x, np.ndarray) else x
     domain = _checked(g, x, domain, layout)
     return _add(g, x, f"{domain.name}Encode", [layout.index(letter) for letter in domain.axes])
 
@@ -83,6 +85,7 @@ def _mark(node: Node | None) -> tuple[Domain, str] | None:
 class SimplifyDomainConversion(GraphPass):
     """Two conversions in a row, in one domain, are none if their layouts are equal, and otherwise one `Transpose`."""
 
+    name = "SimplifyDomainConversion"
     stage = Stage.MAIN
 
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
