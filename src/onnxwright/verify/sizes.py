@@ -36,26 +36,29 @@ _MAX_PROPOSALS = 300
 class SizeSearch:
     def __init__(self, builder: GraphBuilder, fixed: Mapping[tuple[str, int], int]) -> None:
         """`fixed` gives sizes by input and axis."""
-        graph, self._facts = builder.graph, builder.inference.facts(builder.graph)
+        graph, facts = builder.graph, builder.inference.facts(builder.graph)
+        self._least = facts.least
         self._shapes = {value.name: value.type.shape or () for value in graph.inputs}
         open_sizes = [size for shape in self._shapes.values() for size in shape]
         self._symbols = list(dict.fromkeys(name for size in open_sizes for name in symbols(size)))
         self._leading = {shape[0] for shape in self._shapes.values() if len(shape) > 1}
-        self._equalities: list[tuple[Dim, Dim]] = [*self._facts.solved.items()]
-        self._equalities += [(self._shapes[name][axis], size) for (name, axis), size in fixed.items()]
+        equalities: list[tuple[Dim, Dim]] = [*facts.solved.items()]
+        equalities += [(self._shapes[name][axis], size) for (name, axis), size in fixed.items()]
         self._fixed = {
-            name: size
-            for name in self._symbols
-            for left, size in self._equalities
-            if left is name and type(size) is int
+            name: size for name in self._symbols for left, size in equalities if left is name and type(size) is int
         }
         known = set(self._symbols)
         computed = {size: None for node in graph.nodes for v in node.outputs if v for size in v.type.shape or ()}
         self._computed = [size for size in computed if isinstance(size, Expr) and known.issuperset(symbols(size))]
+        gaps = [*[name - least for name, least in facts.least.items()], *facts.holding, *self._computed]
+        gaps += [gap for left, right in equalities for gap in (left - right, right - left)]
+        self._gaps = [gap for gap in dict.fromkeys(gaps) if known.issuperset(symbols(gap))]
+        """None of these may be negative."""
         self._ties = self._find_ties()
-        # Of the lengths that add up to a mask's, that of the cache is the one that most inputs have.
+        # Of the lengths that add up to a mask's, that of the cache is in the input of the highest rank.
+        ranks = {name: len(shape) for shape in sorted(self._shapes.values(), key=len) for name in _symbols_of(shape)}
         summands = [name for size in self._ties.values() if len(symbols(size)) > 1 for name in symbols(size)]
-        self._cache = max(summands, key=open_sizes.count, default=None)
+        self._cache = max(summands, key=ranks.__getitem__, default=None)
 
     def proposals(self, style: Style, count: int, used: Sequence[Sizes]) -> Iterator[Sizes]:
         """The likeliest first, except that those whose first length is that of a `used` one come last."""
@@ -116,31 +119,28 @@ class SizeSearch:
 
     def _repaired(self, wish: Sizes, tied: bool) -> Sizes | None:
         """The wish, with one size after another moved to the nearest that leaves fewer facts broken."""
-        least = self._facts.least
+        least = self._least
         sizes = {name: size if size >= least.get(name, 0) else least[name] + size - 1 for name, size in wish.items()}
         sizes |= self._fixed
         ties = {name: size for name, size in self._ties.items() if name not in self._fixed} if tied else {}
-        broken = self._broken(sizes, ties)
+        broken = _broken(self._gaps, sizes, ties)
         for name in [name for name in _symbols_of(broken) if name not in self._fixed][::-1]:
-            for size in sorted(_REPAIRS, key=lambda size: abs(size - sizes[name] - 0.4)) if broken else ():
+            own = [gap for gap in broken if name in symbols(gap)]
+            for size in sorted(_REPAIRS, key=lambda size: abs(size - sizes[name] - 0.4)) if own else ():
                 trial = sizes | {name: size}
-                if len(left := self._broken(trial, ties)) < len(broken):
+                if not _broken(own, trial, ties) and len(left := _broken(self._gaps, trial, ties)) < len(broken):
                     sizes, broken = trial, left
-                    if name not in _symbols_of(broken):
-                        break
+                    break
         shapes = [shape for shape in self._shapes.values() if _symbols_of(shape)]
         elements = sum(prod([_value(size, sizes) or 0 for size in shape]) for shape in shapes)
         return None if broken or (elements > _MAX_ELEMENTS and max(wish.values()) > 1) else sizes
 
-    def _broken(self, sizes: Sizes, ties: Mapping[Expr, Dim]) -> list[Dim]:
-        """Applies the ties, and returns an expression for each fact that does not hold."""
-        for name, size in ties.items():
-            sizes[name] = _value(size, sizes) or sizes[name]
-        facts = self._facts
-        gaps = [*[name - least for name, least in facts.least.items()], *facts.holding, *self._computed]
-        gaps += [gap for left, right in self._equalities for gap in (left - right, right - left)]
-        decided = [gap for gap in gaps if all(name in sizes for name in symbols(gap))]
-        return [gap for gap in decided if (value := _value(gap, sizes)) is None or value < 0]
+
+def _broken(gaps: Sequence[Dim], sizes: Sizes, ties: Mapping[Expr, Dim]) -> list[Dim]:
+    """Applies the ties to the sizes, and returns the gaps that are negative or have no value."""
+    for name, size in ties.items():
+        sizes[name] = _value(size, sizes) or sizes[name]
+    return [gap for gap in gaps if (value := _value(gap, sizes)) is None or value < 0]
 
 
 def _symbols_of(sizes: tuple[Dim, ...] | list[Dim]) -> list[Expr]:
