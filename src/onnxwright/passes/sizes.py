@@ -33,6 +33,11 @@ def _known_values(graph: Graph) -> list[Value]:
     return [value for value in outputs if value.const is None and value.uses and _is_known(value)]
 
 
+def _is_forwarded(value: Value) -> bool:
+    """Whether it is an output that has only the `Identity` which it needs."""
+    return value.is_output and value.producer is not None and value.producer.op == "Identity"
+
+
 def _still_read(replaced: dict[Value, Value] | dict[Value, None]) -> list[Value]:
     """Those that some node reads which does not go itself. The others go with their readers."""
 
@@ -45,7 +50,7 @@ def _still_read(replaced: dict[Value, Value] | dict[Value, None]) -> list[Value]
 class _SizePass(GraphPass):
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
         op = Draft.of(builder, graph)
-        values = [value for value in _known_values(graph) if not builder.model.is_kept(value)]
+        values = [value for value in _known_values(graph) if not (builder.model.is_kept(value) or _is_forwarded(value))]
         try:
             if values and (redirects := self.redirects(op, values)):
                 op.commit(self.name, redirects)
@@ -62,20 +67,27 @@ class FoldKnownSizes(_SizePass):
     stage = Stage.MAIN
 
     def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
-        constant = {
-            value: None
-            for value in values
-            if Expr not in map(type, value.type.values or ()) and not (value.is_output and _is_forwarded(value))
-        }
+        constant = _still_read({value: None for value in values if Expr not in map(type, value.type.values or ())})
         made: dict[Type, Value] = {}
-        for known in {value.type: None for value in _still_read(constant)}:
+        for known in {value.type: None for value in constant}:
             made[known] = op.constant(np.array(known.values, dtype_of(known.elem_type)).reshape(known.shape))
-        return {value: made[value.type] for value in _still_read(constant)}
+        return {value: made[value.type] for value in constant}
 
 
-def _is_forwarded(value: Value) -> bool:
-    """Whether it is an output that has only the `Identity` which it needs."""
-    return value.producer is not None and value.producer.op == "Identity"
+class _Firsts(dict[tuple[Graph, Type], Value]):
+    """The earliest value of each graph with these contents. It may have changed or gone since, so a hit is checked."""
+
+    def __init__(self, op: Draft) -> None:
+        super().__init__()
+
+    def outside(self, graph: Graph, known: Type) -> Value | None:
+        """One that an enclosing graph has computed by the time that this one runs."""
+        for owner in filter(None, [scope.owner for scope in graph.scopes()]):
+            value = self.get((owner.graph, known))
+            node = value.producer if value and value.alive and value.type is known else None
+            if node is not None and node.position < owner.position:
+                return value
+        return None
 
 
 class ShareEqualSizes(_SizePass):
@@ -84,18 +96,10 @@ class ShareEqualSizes(_SizePass):
     stage = Stage.MAIN
 
     def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
-        first: dict[Type, Value] = {}
-        for scope in op.graph.scopes():
-            if (owner := scope.owner) is not None:
-                for value in _known_values(owner.graph):
-                    if value.producer and value.producer.position < owner.position:
-                        first.setdefault(value.type, value)
-        repeats = {
-            value: original
-            for value in values
-            if (original := first.setdefault(value.type, value)) is not value
-            and not (value.is_output and _is_forwarded(value))
-        }
+        firsts, own = op.state(_Firsts), {value.type: value for value in reversed(values)}
+        firsts.update(((op.graph, known), value) for known, value in own.items())
+        originals = {known: firsts.outside(op.graph, known) or value for known, value in own.items()}
+        repeats = {value: originals[value.type] for value in values if originals[value.type] is not value}
         return {value: repeats[value] for value in _still_read(repeats)}
 
 

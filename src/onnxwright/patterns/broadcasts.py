@@ -21,14 +21,15 @@ POINTWISE = BROADCASTING | {*UNARY, "Cast", "IsInf", "IsNaN"}
 
 _FILLS = ("Expand", "ConstantOfShape")
 _EXPANDABLE = frozenset({*INTEGER_RANGES, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
-_ONE_RESULT = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast", "IsInf", "IsNaN", *COMPARISONS})
+_ONE_RESULT = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast"})
 _MAX_DEPTH = 4
 
 
 def require_same_bits(op: Draft, node: Node) -> None:
     """Runtimes pick a loop by the operands' shapes, and the loops of `Pow` or `Max` differ in the last bit or on -0."""
-    if op.exact and node.op not in _ONE_RESULT:
-        require(all(value.elem_type in INTEGER_RANGES for value in node.inputs if value), "the bits may differ")
+    is_integer = node.output.elem_type in INTEGER_RANGES
+    require(not (is_integer and node.op == "Pow"), "one loop multiplies integers, and another rounds through doubles")
+    require(is_integer or not op.exact or node.op in _ONE_RESULT, "the bits may differ")
 
 
 def _covers(shapes: Iterable[Shape], full: Shape) -> bool:
@@ -90,13 +91,15 @@ def tile_to_expand(op: Draft, x: Value, repeats: Value) -> Value:
     """Tile(x) = Expand(x), where only axes of size 1 are repeated"""
     times = repeats.type.values or (None,) * x.rank
     require(all(1 in pair for pair in zip(x.shape, times)), "a longer axis is repeated")
+    require(0 not in times, "onnxruntime drops an Expand from 1 to 0")
     return op.Expand(x, repeats)  # type: ignore[no-any-return]
 
 
 def _constant_target(source: Shape, shape: Shape) -> list[int] | None:
+    """Without a 0, since onnxruntime drops an `Expand` from 1 to a constant 0."""
     aligned = (1,) * (len(shape) - len(source)) + source
     target = [1 if old == new else new for old, new in zip(aligned, shape)]
-    return target if all(isinstance(size, int) for size in target) else None  # type: ignore[return-value]
+    return target if all(isinstance(size, int) and size for size in target) else None  # type: ignore[return-value]
 
 
 @pattern("Expand(x, target)")
@@ -143,7 +146,7 @@ def expand_last(op: Draft, root: Node) -> Value | None:
         if fill is not None and fill.op in _FILLS and fill.graph is root.graph and len(value.uses) == 1:
             require(value.shape == root.output.shape, "more would be written out")
             require(root.output.elem_type in _EXPANDABLE, "runtimes lack Expand for this type")
-            is_partial = root.op in ("Div", "Mod", "Pow") and root.output.elem_type in INTEGER_RANGES
+            is_partial = root.op in ("Div", "Mod") and root.output.elem_type in INTEGER_RANGES
             require(not is_partial, "an empty result may hide a division by 0")
             require(value.elem_type != TensorProto.STRING, "an empty result may hide text that is no number")
             require_same_bits(op, root)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import islice
 
 from onnx import TensorProto
 
@@ -58,20 +59,18 @@ def fold_constants(op: Draft, root: Node) -> dict[Value, Value] | None:
     if not results:
         return None
     unfolded.update(results)
-    # Slices of one weight free it only together.
-    weights = [value for value in root.inputs if value and value.const and not value.const.is_small]
-    siblings = [node for weight in weights for node in weight.uses if node is not root]
-    if all(node.graph is root.graph and node.op in ("Slice", "Gather") for node in siblings):
-        for node in siblings:
+    # Large slices of one weight free it only together. The first acts for all, which keeps many of them linear.
+    weight = root.input(0)
+    is_first = weight and not all(tensor.is_small for tensor in results.values()) and root is next(iter(weight.uses))
+    if weight and is_first and all(node.graph is root.graph and node.op in ("Slice", "Gather") for node in weight.uses):
+        for node in islice(weight.uses, 1, None):
             results |= unfolded.compute(node) or {}
     return {value: op.constant(tensor) for value, tensor in results.items()}
 
 
-class _Computations(dict[Hashable, Node]):
-    """The node last seen for each computation. It may have changed or gone since, so a hit is checked."""
-
-    def __init__(self, op: Draft) -> None:
-        super().__init__()
+def _last_seen(op: Draft) -> dict[Hashable, Node]:
+    """A node for each computation. It may have changed or gone since, so a hit is checked."""
+    return {}
 
 
 def _computation(node: Node) -> tuple[Hashable, ...]:
@@ -90,7 +89,7 @@ def _is_pure(op: Draft, node: Node) -> bool:
 @pattern(lambda outline: outline[0] not in _NEVER_MERGED)
 def merge_common_subexpressions(op: Draft, root: Node) -> list[Value | None] | None:
     """Equal nodes on the same inputs are one node"""
-    seen, computation = op.state(_Computations), _computation(root)
+    seen, computation = op.state(_last_seen), _computation(root)
     for graph in root.graph.scopes() if root.graph.owner else (root.graph,):
         twin = seen.get((graph, computation))
         if twin is not None and twin is not root and twin.alive and _computation(twin) == computation:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 
-from onnxwright.dim import Dim, product
-from onnxwright.ir import dtype_of
-from onnxwright.patterns.reshaping import viewed
+from onnxwright.dim import product
+from onnxwright.ir import Type, dtype_of
 from onnxwright.patterns.slices import Cut, cuts_of, sliced, span_of
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.operands import elements, scalar
-from onnxwright.rewrite.views import VIEWS
+from onnxwright.rewrite.views import VIEWS, viewed
 
 
 def joined(op: Draft, root: Node, parts: list[Value]) -> Value:
@@ -111,18 +111,34 @@ def _adjacent_spans(op: Draft, whole: Value, parts: list[Value], first: int, axi
     return spans
 
 
-def _offsets(parts: list[Value], axis: int) -> list[Dim]:
-    """Where each part starts, and where the last one ends."""
-    return list(accumulate([part.shape[axis] for part in parts], initial=0))
+class _Seams(dict[tuple[Value, Type], tuple[list[int], int]]):
+    """The static starts of the parts of each `Concat`, found once for all its readers.
 
+    Those that count from the back come first, and their number is kept beside them.
+    """
 
-def _holder(parts: list[Value], axis: int, low: int, high: int) -> tuple[Value, int]:
-    """The part that has these two positions, and its offset."""
-    for part, start in zip(parts, _offsets(parts, axis)):
+    def __init__(self, op: Draft) -> None:
+        super().__init__()
+
+    def part_at(self, concat: Node, axis: int, position: int) -> tuple[Value, int]:
+        """The last part known to start at or before a position, and that start, counted from the same end."""
+        key, parts = (concat.output, concat.output.type), concat.inputs
+        if key not in self:
+            sizes: list[Any] = [part.shape[axis] for part in parts if part]
+            back, front = (takewhile(lambda size: type(size) is int, run) for run in (sizes[::-1], sizes[:-1]))
+            behind = [-total for total in accumulate(back)]
+            self[key] = [*reversed(behind), *accumulate(front, initial=0)], len(behind)
+        starts, negatives = self[key]
+        index = bisect_right(starts, position) - 1
+        require(index >= 0, "it reads from several parts")
+        return parts[index - negatives], starts[index]  # type: ignore[return-value]
+
+    def holder(self, concat: Node, axis: int, low: int, high: int) -> tuple[Value, int]:
+        """The part that has both of these positions, and its start."""
+        part, start = self.part_at(concat, axis, low)
         size = part.shape[axis]
-        if isinstance(start, int) and isinstance(size, int) and start <= low and high < start + size:
-            return part, start
-    raise Declined("it reads from several parts")
+        require(isinstance(size, int) and high < start + size, "it reads from several parts")
+        return part, start
 
 
 def _same_shape(result: Value, root: Node) -> Value:
@@ -131,36 +147,36 @@ def _same_shape(result: Value, root: Node) -> Value:
     return result
 
 
-@pattern("Slice(whole := Concat(*parts, axis=axis), ...)", shared=True)
-def slice_of_concat(op: Draft, root: Node, whole: Value, parts: list[Value], axis: int) -> Value | None:
+@pattern("Slice(concat := Concat(..., axis=axis), ...)", shared=True)
+def slice_of_concat(op: Draft, root: Node, concat: Node, axis: int) -> Value | None:
     """Slice(Concat(a, b)) = Slice(a), where it reads from a alone"""
     cuts = cuts_of(op, root)
     if axis not in cuts or not all(cut.is_constant for cut in cuts.values()):
         return None
-    cut, size = cuts.pop(axis), root.output.shape[axis]
-    if cut.step == 1:
-        start = cut.start if cut.start >= 0 else whole.shape[axis] + cut.start
-        for part, offset in zip(parts, _offsets(parts, axis)):
-            if offset == start and part.shape[axis] == size:
-                return _same_shape(sliced(op, part, cuts), root)
-    taken = cut.positions(whole.shape[axis])
-    require(taken, "the slice is empty")
-    part, offset = _holder(parts, axis, *sorted((taken[0], taken[-1])))
-    cuts[axis] = Cut.of(range(taken.start - offset, taken.stop - offset, taken.step))
+    seams, cut, total = op.state(_Seams), cuts.pop(axis), concat.output.shape[axis]
+    if isinstance(total, int):
+        taken = cut.positions(total)
+        require(taken, "the slice is empty")
+        part, start = seams.holder(concat, axis, *sorted((taken[0], taken[-1])))
+        if taken != range(start, start + part.shape[axis]):  # type: ignore[arg-type]
+            cuts[axis] = Cut.of(range(taken.start - start, taken.stop - start, taken.step))
+    else:
+        part, start = seams.part_at(concat, axis, cut.start)
+        is_all = (cut.start, cut.step, root.output.shape[axis]) == (start, 1, part.shape[axis])
+        require(is_all, "it may read from several parts")
     return _same_shape(sliced(op, part, cuts), root)
 
 
-@pattern("Gather(whole := Concat(*parts, axis=axis), indices, axis=axis)", shared=True)
-def gather_of_concat(
-    op: Draft, root: Node, whole: Value, parts: list[Value], indices: Const, axis: int
-) -> Value | None:
+@pattern("Gather(concat := Concat(..., axis=axis), indices, axis=axis)", shared=True)
+def gather_of_concat(op: Draft, root: Node, concat: Node, indices: Const, axis: int) -> Value | None:
     """Gather(Concat(a, b), i) = Gather(a, i), where it reads from a alone"""
-    taken, size = elements(indices), whole.shape[axis]
-    if not taken or not indices.const or root.output.type.values is not None or not isinstance(size, int):
+    taken, total = elements(indices), concat.output.shape[axis]
+    if not taken or root.output.type.values is not None:
         return None
-    taken = tuple([index + size if index < 0 else index for index in taken])
-    part, offset = _holder(parts, axis, min(taken), max(taken))
-    return _same_shape(op.rebuild(root, part, indices.const.array() % size - offset), root)
+    if isinstance(total, int):
+        taken = tuple([index + total if index < 0 else index for index in taken])
+    part, start = op.state(_Seams).holder(concat, axis, min(taken), max(taken))
+    return _same_shape(op.rebuild(root, part, np.reshape(taken, indices.shape) - start), root)  # type: ignore[type-var]
 
 
 @pattern("Split(Concat(*parts, axis=axis), ..., axis=axis)", shared=True)
@@ -176,10 +192,11 @@ def split_to_slice(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Va
     read = [index for index, piece in enumerate(pieces) if piece.uses]
     if len(read) != 1 or len(pieces) != len(root.outputs):
         return None
-    offsets = _offsets(pieces, axis)
-    cut = Cut(offsets[read[0]], offsets[read[0] + 1])
+    piece = pieces[read[0]]
+    start = sum(other.shape[axis] for other in pieces[: read[0]])
+    cut = Cut(start, start + piece.shape[axis])
     require(cut.is_constant and isinstance(x.shape[axis], int), "the sizes are only known at run time")
-    return {pieces[read[0]]: sliced(op, x, {axis: cut})}
+    return {piece: sliced(op, x, {axis: cut})}
 
 
 @pattern("Split(x, ..., axis=axis)", stage=Stage.LATE)

@@ -33,16 +33,15 @@ def _are_alike(first: Value, second: Value, bodies: Sequence[Graph]) -> bool:
         m, n = a.producer, b.producer
         if m is None or n is None or a.const or m.graph not in bodies or n.graph not in bodies:
             return False
-        if m.bodies or m.domain or m.op in RANDOM_OPS or m.op == "Dropout":
-            return False
-        if _form(m, a) != _form(n, b):
+        if m.bodies or m.domain or m.op in RANDOM_OPS or m.op == "Dropout" or _form(m, a) != _form(n, b):
             return False
         pending += [(x, y) for x, y in zip(m.inputs, n.inputs) if x and y]
     return True
 
 
 def _form(node: Node, output: Value) -> tuple[object, ...]:
-    return node.op, node.attrs, list(map(bool, node.inputs)), [value is output for value in node.outputs]
+    # Attributes are interned by their bits, and `==` would take -0.0 for 0.0.
+    return node.op, id(node.attrs), list(map(bool, node.inputs)), [value is output for value in node.outputs]
 
 
 @pattern("If(_, ...)")
@@ -64,6 +63,7 @@ def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) 
         for node in (*graph.nodes, graph.exit):
             node.inputs[:] = [value and replaced.get(value, value) for value in node.inputs]
     clone.exit.inputs = [clone.exit.inputs[index] for index in outputs]
+    require(all(value.graph is clone for value in clone.outputs), "a result would come from outside the body")
     clone.declared_outputs = [clone.declared_outputs[index] for index in outputs]
     return clone
 
@@ -122,7 +122,6 @@ def trim_loop(
     finals = {index: carried[index] for index in fixed}
     if kept:
         outer = {value: carried[index] for index, value in enumerate(inputs) if index not in kept}
-        require(not any(results[index] in outer for index in kept), "an input is a result")
         trimmed = _trimmed(body, [0, *[index + 1 for index in kept]], outer)
         initial = [carried[index] for index in kept if index < len(carried)]
         require(initial or start, "a Loop needs two inputs")

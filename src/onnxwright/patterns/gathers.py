@@ -10,13 +10,12 @@ from onnx import TensorProto
 
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Shape
-from onnxwright.patterns.reshaping import viewed
 from onnxwright.patterns.slices import END, Cut, cuts_of, sliced
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.grids import Grids, read_indices
 from onnxwright.rewrite.operands import elements
-from onnxwright.rewrite.views import VIEWS, constant_view
+from onnxwright.rewrite.views import VIEWS, constant_view, viewed
 
 _MAX_COPIES = 16
 """Slices copy the data once more. That pays while there are so many elements for each index that `ScatterND` reads."""
@@ -62,11 +61,10 @@ def merge_gathers(op: Draft, x: Value, first: Const, second: Const, axis: int, o
     return op.Gather(x, indices, axis=axis)  # type: ignore[no-any-return]
 
 
-@pattern("Gather(Slice(x, ...), index, axis=axis)")
-def gather_of_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) -> Value | None:
+@pattern("Gather(inner := Slice(x, ...), index, axis=axis)")
+def gather_of_slice(op: Draft, root: Node, inner: Node, x: Value, index: Const, axis: int) -> Value | None:
     """Gather(Slice(x), i) = Gather(x, j), on the same axis"""
-    inner = root.inputs[0].producer  # type: ignore[union-attr]
-    if inner is None or root.output.type.values is not None or list(cuts := cuts_of(op, inner)) != [axis]:
+    if root.output.type.values is not None or list(cuts := cuts_of(op, inner)) != [axis]:
         return None
     taken, listed = cuts[axis].positions(x.shape[axis]), elements(index)
     if not listed or not all(-len(taken) <= position < len(taken) for position in listed):
@@ -92,6 +90,7 @@ def _corner(op: Draft, grids: Grids, x: Value, axis: int, counts: list[Dim], sha
     require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
     if last == x.shape[end]:
         return viewed(op, x, shape)
+    require(x.elem_type != TensorProto.STRING, "onnxruntime gathers only the first string of each row")
     counter = grids.counter(last)
     if op.proves_ge(x.shape[end], last) or all(op.proves_ge(size, 1) for size in outer):
         return viewed(op, op.Gather(x, counter, axis=end), shape)

@@ -13,14 +13,15 @@ from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxwright.dim import Dim, exact_div, product, terms
 from onnxwright.ir import Array, Shape, dtype_of
-from onnxwright.patterns.reshaping import data_inputs, private_ancestors, viewed
+from onnxwright.patterns.reshaping import data_inputs, private_ancestors
 from onnxwright.patterns.slices import cuts_of
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.grids import read_indices
-from onnxwright.rewrite.views import VIEWS
+from onnxwright.rewrite.views import VIEWS, viewed
 
 _MOVES = VIEWS | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand"}
 _MAX_STEPS = 24
@@ -116,6 +117,7 @@ def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
     """What the nodes, which are in order, make of `x`."""
     steps = {node: _step(op, node) for node in nodes if node.op not in VIEWS}
     require(steps, "they are all views")
+    require(x.elem_type != TensorProto.STRING, "onnxruntime gathers only the first string of each row")
     shape = nodes[-1].output.shape
     source, axis = _rows(op, x, shape, steps)
     head, tail = source.shape[:axis], source.shape[axis + 1 :]
@@ -124,10 +126,12 @@ def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
     fits = shape == (*head, *middle, *tail)
     require(1 + (source is not x) + (not fits) < len(nodes), "it would take as many nodes")
     values = [x, *[value for node in nodes for value in node.outputs if value]]
-    counts = [_ratio(product(value.shape), outer * inner) for value in values]
-    require(min(counts) > 0 and max(counts) <= _MAX_ROWS, "there are too many rows")
+    counts = {value: _ratio(product(value.shape), outer * inner) for value in values}
+    require(all(0 < count <= _MAX_ROWS for count in counts.values()), "there are too many rows")
+    views = [node for node in nodes if node not in steps]
+    require(all(counts[data_inputs(view)[0]] == counts[view.output] for view in views), "a view fits only empty data")
 
-    rows: dict[Value | None, Array] = {x: np.arange(counts[0], dtype=np.int32)}
+    rows: dict[Value | None, Array] = {x: np.arange(counts[x], dtype=np.int32)}
     for node in nodes:
         results = [rows[value] for value in data_inputs(node)]
         if node in steps:

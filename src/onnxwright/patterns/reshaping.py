@@ -9,16 +9,10 @@ from onnxwright.ops.spelling import REDUCTIONS
 from onnxwright.patterns.broadcasts import BROADCASTING, POINTWISE, require_same_bits
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import VIEWS, added_axes, constant_view
+from onnxwright.rewrite.views import VIEWS, added_axes, constant_view, viewed
 
 _REDUCING = (*REDUCTIONS, "ArgMax", "ArgMin")
 _MAX_REGION = 16
-
-
-def viewed(op: Draft, x: Value, shape: Shape) -> Value:
-    if result := constant_view(op, x, shape):
-        return result
-    raise Declined("it would need sizes at run time")
 
 
 def data_inputs(node: Node) -> list[Value]:

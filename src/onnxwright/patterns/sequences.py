@@ -56,12 +56,12 @@ def _pieces(op: Draft, node: Node) -> list[Value]:
 @pattern("SequenceAt(sequence, _)")
 def resolve_sequence_at(op: Draft, root: Node, sequence: Value) -> dict[Value, Value]:
     """SequenceAt(s, k) = the tensor that was put there, or an output of Split"""
-    require(sequence.type.items is not None, "the items are only known at run time")
-    readers = [node for node in sequence.uses if node.op == "SequenceAt" and node.graph is root.graph]
-    positions = {node.output: _position(node) for node in readers}
-    items = _items(op, sequence)
-    require(all(-len(items) <= position < len(items) for position in positions.values()), "there is no such item")
-    return {value: items[position] for value, position in positions.items()}
+    position, items = _position(root), _items(op, sequence)
+    require(-len(items) <= position < len(items), "there is no such item")
+    # All readers go at once, and so share one `Split`.
+    readers = (node for node in sequence.uses if node.op == "SequenceAt" and node.graph is root.graph)
+    positions = {node.output: scalar(node.inputs[1]) for node in readers if node.inputs[1]}
+    return {value: items[at] for value, at in positions.items() if at is not None and -len(items) <= at < len(items)}
 
 
 @pattern("ConcatFromSequence(sequence, axis=axis, new_axis=stacks)")

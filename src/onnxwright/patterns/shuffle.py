@@ -9,10 +9,10 @@ from onnx import TensorProto
 
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
-from onnxwright.patterns.reshaping import viewed
 from onnxwright.patterns.slices import cuts_of
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite.views import viewed
 
 _SHUFFLE = f"{VIEW}(Transpose(blocks := {VIEW}(x, ...), perm=perm), ...)"
 _TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)

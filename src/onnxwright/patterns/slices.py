@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from math import copysign
 from operator import add
 from typing import Any, NamedTuple
@@ -158,14 +158,25 @@ def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
     return op.Slice(x, *[op.Concat(*pair, axis=0) for pair in pairs], axes, steps)  # type: ignore[no-any-return]
 
 
+def _leaders(op: Draft) -> dict[tuple[Value, Graph], Node]:
+    """Of the slices of a value in a graph, the one that was looked at first."""
+    return {}
+
+
 @pattern("Slice(x, ...)", stage=Stage.LATE)
 def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | None:
     """Slices that share out one axis among them = Split"""
-    # One of them acts for all, which keeps many slices linear.
-    if len(x.uses) < 2 or x.type.values is not None or x.const or root is not next(_slices_of(x, root.graph)):
+    if len(x.uses) < 2 or x.type.values is not None or x.const:
         return None
+    # One of them acts for all, which keeps many slices linear.
+    leaders = op.state(_leaders)
+    leader = leaders.get((x, root.graph))
+    if leader is not None and leader is not root and leader.alive:
+        return None
+    leaders[x, root.graph] = root
     require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each slice with its quantization")
-    nodes = sorted(_slices_of(x, root.graph), key=lambda node: node.position)
+    siblings = (node for node in x.uses if node.op == "Slice" and node.graph is root.graph and node.inputs[0] is x)
+    nodes = sorted(siblings, key=lambda node: node.position)
     for axis, size in enumerate(x.shape):
         shorter = [node for node in nodes if node.output.type.shape and node.output.shape[axis] != size]
         spans = {span: node.output for node in shorter if (span := span_of(op, node, axis))}
@@ -186,10 +197,6 @@ def _finest_cover(spans: Iterable[range], size: int) -> list[range]:
         cover.append(last[size])
         size = last[size].start
     return cover[::-1]
-
-
-def _slices_of(x: Value, graph: Graph) -> Iterator[Node]:
-    return (node for node in x.uses if node.op == "Slice" and node.graph is graph and node.inputs[0] is x)
 
 
 def span_of(op: Draft, node: Node, axis: int) -> range | None:

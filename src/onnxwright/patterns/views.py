@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnxwright.rewrite import Declined, Draft, Node, Value, pattern, require
-from onnxwright.rewrite.views import constant_target, constant_view, runtime_view
+from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite.views import constant_target, constant_view, runtime_view, viewed
 
 VIEW = "(Reshape | Flatten | Squeeze | Unsqueeze)"
 """For a match."""
@@ -31,6 +31,15 @@ def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
     return op.view(x, shape)
 
 
+@pattern("(Squeeze | Unsqueeze)(x, axes=axes)")
+def count_axes_from_front(op: Draft, root: Node, x: Value, axes: Ints) -> Value | None:
+    """Unsqueeze(x, axes=[-1]) = Unsqueeze(x, axes=[rank]) before opset 11; likewise Squeeze
+
+    Exporters wrote such axes and onnxruntime takes them, but ONNX's checker skips them and then refuses true shapes.
+    """
+    return op.rebuild(root, x, axes=axes) if op.opset < 11 and axes != root.attrs["axes"] else None
+
+
 @pattern("Reshape(x, target, ...)")
 def fix_reshape_target(op: Draft, root: Node, x: Value, target: Value) -> Value | None:
     """Reshape(x, computed) = a view with constant parameters, in which 0 copies a size and -1 stands for the rest"""
@@ -39,6 +48,4 @@ def fix_reshape_target(op: Draft, root: Node, x: Value, target: Value) -> Value 
     shape = root.output.shape
     if (fixed := constant_target(op, x.type.shape or (), shape)) is not None:
         return op.rebuild(root, x, fixed, allowzero=None)  # type: ignore[no-any-return]
-    if viewed := constant_view(op, x, shape):
-        return viewed
-    raise Declined("the target has sizes that only the run can tell")
+    return viewed(op, x, shape)

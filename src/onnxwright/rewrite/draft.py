@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from math import inf
 from typing import Any, TypeVar
 
 from onnxwright.build import GraphBuilder, NodeMaker, Operand
 from onnxwright.build.literals import as_tensor
 from onnxwright.dim import Dim
 from onnxwright.errors import Declined
-from onnxwright.ir import UNKNOWN, Change, Graph, Node, Patch, Tensor, Value, dtype_of
+from onnxwright.ir import UNKNOWN, Change, Graph, Node, Patch, Tensor, Type, Value, dtype_of, needs_identity
 from onnxwright.ops.folding import fold
 from onnxwright.rewrite.growth import check_growth
 from onnxwright.rewrite.operands import parameter
@@ -38,6 +39,13 @@ def _is_packed(value: Value) -> bool:
         reader.op in _PACKING and value in reader.inputs[1 : _PACKING[reader.op] + 1] for reader in value.uses
     )
     return is_weight and dtype_of(value.elem_type).kind == "f"
+
+
+def _identity_opset(known: Type | None) -> float:
+    """The first opset in which `Identity` takes this type."""
+    if known is None:
+        return 0
+    return max({"sequence": 14, "optional": 16, "map": inf}.get(known.kind, 0), _identity_opset(known.element))
 
 
 class Draft(NodeMaker):
@@ -143,8 +151,17 @@ class Draft(NodeMaker):
                 raise Declined("a value must be kept")
         if self.exact and any(new.const and not old.const and _is_packed(old) for old, new in redirects.items()):
             raise Declined("a runtime would sum a product with a constant in another order")
+        if not all(self._can_stand_for(old, new, redirects) for old, new in redirects.items()):
+            raise Declined("an output would need an Identity, which cannot take its type in this opset")
         if self._made_weights and not grows:
             check_growth(redirects)
+
+    def _can_stand_for(self, old: Value, new: Value, redirects: Mapping[Value, Value]) -> bool:
+        """A container that is an output needs a value of its own, where no `Identity` can make one."""
+        if not old.is_output or self.opset >= _identity_opset(old.type):
+            return True
+        is_shared = any(other is not old and other.is_output and redirects[other] is new for other in redirects)
+        return not (is_shared or needs_identity(self.model, old, new))
 
     def _constant(self, tensor: Tensor) -> Value:
         value = self.pool.value(tensor, self.graph)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from onnx import TensorProto
+
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape, Value
@@ -14,11 +16,18 @@ if TYPE_CHECKING:
 VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
 
+def _is_narrow(x: Value) -> bool:
+    """Whether it is computed in one of the types of 8 bits and fewer, for which onnxruntime lacks most views."""
+    return x.type.elem_type > TensorProto.BFLOAT16 and x.const is None
+
+
 def constant_view(op: Draft, x: Value, shape: Shape) -> Value | None:
     """`x` in that shape, which must hold as many elements, if that needs no sizes at run time."""
     source, result = x.type.shape, None
     if source == shape:
         return x
+    if _is_narrow(x):
+        return None
     if source is not None and (axes := added_axes(source, shape)):
         result = op.Unsqueeze(x, axes=axes)
     elif source is not None and (axes := added_axes(shape, source)):
@@ -32,17 +41,22 @@ def constant_view(op: Draft, x: Value, shape: Shape) -> Value | None:
     return result
 
 
+def viewed(op: Draft, x: Value, shape: Shape) -> Value:
+    """Like `constant_view`, but it declines."""
+    if result := constant_view(op, x, shape):
+        return result
+    raise Declined("it would need sizes at run time")
+
+
 def runtime_view(op: Draft, x: Value, shape: Shape, sizes: Value) -> Value:
     """`x` in the shape that the vector `sizes` holds."""
+    if _is_narrow(x):
+        raise Declined("runtimes lack Reshape for this type")
     source = x.type.shape or ()
     # A size of 0 would copy the input's, which is harmless only where that is 0 too.
-    if (
-        all(
-            (axis < len(source) and exact_div(source[axis], size) is not None) or op.proves_ge(size, 1)
-            for axis, size in enumerate(shape)
-            if size != 0
-        )
-        and 0 not in shape
+    if 0 not in shape and all(
+        (axis < len(source) and exact_div(source[axis], size) is not None) or op.proves_ge(size, 1)
+        for axis, size in enumerate(shape)
     ):
         return op.Reshape(x, sizes)  # type: ignore[no-any-return]
     if op.opset < 14:

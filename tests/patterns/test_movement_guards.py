@@ -1,0 +1,65 @@
+"""Models whose types, outputs or IR version the notation of the examples cannot spell."""
+
+import onnx
+import pytest
+from support import op_types, parse, session
+
+from onnxwright import optimize
+
+TWO_SEQUENCES = """main (float[2] a) => (seq(float[2]) y, seq(float[2]) z) {
+    y = SequenceConstruct(a, a)
+    z = SequenceConstruct(a, a)
+}"""
+TWO_OPTIONALS = """main (float[2] a) => (optional(float[2]) y, optional(float[2]) z) {
+    y = Optional(a)
+    z = Optional(a)
+}"""
+TWO_MAPS = """<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 2]>
+main (float[1,2] a) => (seq(map(int64, float)) y, seq(map(int64, float)) z) {
+    y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(a)
+    z = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(a)
+}"""
+REPEATED_IN_BRANCH = """main (float[2] a, bool c) => (seq(float[2]) s, seq(float[2]) y) {
+    s = SequenceConstruct(a, a)
+    y = If(c) <then_branch = t () => (seq(float[2]) p) { p = SequenceConstruct(a, a) },
+               else_branch = e () => (seq(float[2]) q) { q = SequenceConstruct(a) }>
+}"""
+NO_TRIPS = """main (seq(float[2]) s, float[2] a) => (seq(float[2]) y) <int64 never = {0}> {
+    y = Loop(never, "", s) <body = b (int64 i, bool c, seq(float[2]) u) => (bool c, seq(float[2]) v) {
+        v = SequenceInsert(u, a) }>
+}"""
+
+
+def optimized(source):
+    result = optimize(source).to_onnx()
+    onnx.checker.check_model(result, full_check=True)
+    session(result)
+    assert optimize(result).rewrites == []
+    return result
+
+
+@pytest.mark.parametrize(
+    ("text", "first"), [(TWO_SEQUENCES, 14), (REPEATED_IN_BRANCH, 14), (NO_TRIPS, 14), (TWO_OPTIONALS, 16)]
+)
+def test_an_output_gets_an_identity_only_in_opsets_where_that_takes_its_type(text, first):
+    assert "Identity" not in op_types(optimized(parse(text, first - 1)))
+    assert "Identity" in op_types(optimized(parse(text, first)))
+
+
+def test_no_identity_takes_maps():
+    assert op_types(optimized(parse(TWO_MAPS))) == ["ZipMap", "ZipMap"]
+
+
+def test_new_constants_reuse_constant_nodes_below_ir_version_4():
+    text = """main (float[2,4] x) => (float[2,2] y) {
+        unused = Constant<value=int64[1] {1}>()
+        one = Constant<value=int64[1] {1}>()
+        three = Constant<value=int64[1] {3}>()
+        sizes = Shape(x)
+        columns = Gather(sizes, one)
+        end = Sub(columns, one)
+        t = Slice(x, one, end, one)
+        u = Cast<to=1>(three)
+        y = Pow(t, u)
+    }"""
+    assert op_types(optimized(parse(text, 13, 3))) == ["Constant"] * 3 + ["Slice", "Pow"]
