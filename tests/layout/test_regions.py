@@ -61,6 +61,10 @@ def test_transposes_cancel_through(steps, opset):
     assert count(between(steps), opset=opset) == 0
 
 
+def test_an_old_softmax_takes_its_axes_in_any_order():
+    assert count(between("Softmax(t, axis=1)"), opset=11) == 0
+
+
 def test_axes_that_go_or_come():
     assert count(between("ReduceSum(t, axes=[1], keepdims=0)", "perm=[0, 2, 1]")) == 0
     assert count(between("Gather(t, [[0, 1], [2, 3]], axis=1)", "perm=[0, 4, 1, 2, 3]")) == 0
@@ -83,7 +87,8 @@ def test_a_product_swaps_its_operands():
 @pytest.mark.parametrize(
     ("steps", "opset"),
     [
-        ("Softmax(t, axis=1)", 11),
+        ("Softmax(t, axis=2)", 11),
+        ("Hardmax(t, axis=1)", 11),
         ("LayerNormalization(t, b)", 18),
         ("Reshape(Relu(Reshape(t, [0, 5, 24])), [0, 5, 4, 6])", 18),
         ("Resize(t, None, float([1, 2, 2, 1]), mode='cubic')", 18),

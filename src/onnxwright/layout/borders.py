@@ -12,7 +12,7 @@ from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
 from onnxwright.ir import Header, Node, Patch, Value, attributes
 from onnxwright.ops.axes import axes_of
-from onnxwright.ops.shuffles import Perm, inverse
+from onnxwright.ops.shuffles import Perm, inverse, perm_of
 
 _CHANNELS_FIRST = frozenset({
     "AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "DepthToSpace", "GlobalAveragePool",
@@ -145,7 +145,7 @@ def _follow(node: Node, value: Value, trace: _Trace, forward: bool, opset: int) 
         if other is None or other.const is not None or not other.type.shape:
             continue
         if node.op == "Transpose":
-            perm = node.attrs.get("perm") or range(len(trace))[::-1]
+            perm = perm_of(node, len(trace))
             yield other, tuple([trace[axis] for axis in (perm if forward else inverse(perm))])
         elif axes and axes.links:
             here, there = axes.links if forward else axes.links[::-1]

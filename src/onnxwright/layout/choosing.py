@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import BuildError, Declined, ExpressionError, LimitError, ShapeError
 from onnxwright.ir import Graph, Node, Value
-from onnxwright.layout.forms import conversion_of
+from onnxwright.layout.forms import CONVERSIONS, conversion_of
 from onnxwright.layout.nets import Net, Nets
 from onnxwright.layout.prices import cheapest_turns, is_fused_by_runtimes, is_gain
 from onnxwright.layout.region import Explorer, Region
@@ -30,21 +31,22 @@ class ChooseAxisOrder(GraphPass):
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
         op = Draft.of(builder, graph)
         explorer = Explorer(op)
-        seeds = sorted([node for node in graph.nodes if conversion_of(node, op)], key=Node.order, reverse=True)
+        seeds = sorted(
+            [node for node in graph.nodes if node.op in CONVERSIONS], key=attrgetter("position"), reverse=True
+        )
         while seeds:
             node = seeds.pop()
             perm = conversion_of(node, op) if node.alive else None
             if perm is None or list(perm) == sorted(perm):
                 continue
             for value, wanted in _proposals(node, perm):
-                if (added := self._improve(op, explorer, explorer.region(value, wanted))) is not None:
+                region = explorer.region(value, wanted)
+                if region and (added := self._improve(op, explorer, region)) is not None:
                     seeds += reversed(added)
                     break
 
     def _improve(self, op: Draft, explorer: Explorer, region: Region) -> list[Node] | None:
         """Turn the parts of a region that gain by it, and return the new nodes. None if there are no such parts."""
-        if not region:
-            return None
         nets = Nets(op, region)
         # Moving the fewest bytes may take more nodes, and neither may grow.
         for data_first in (True, False):
@@ -84,8 +86,8 @@ def _independent(nets: Nets, nodes: Sequence[Node]) -> Iterator[list[Node]]:
     """The nodes in groups that share no tensor, each of which must pay for itself."""
     touched: dict[Node, list[Net]] = {node: [] for node in nodes}
     for net in nets:
-        for port in net.ports:
-            touched.get(port.node, []).append(net)
+        for node, _, _ in net.ports:
+            touched.get(node, []).append(net)
     crossed: set[Net] = set()
     for first in nodes:
         group = [(first, touched.pop(first))] if first in touched else []

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from onnxwright.ir import Node, Shape, Value
-from onnxwright.ops.shuffles import Perm
+from onnxwright.ops.shuffles import Perm, perm_of
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.views import constant_view
 
@@ -14,6 +14,7 @@ Form: TypeAlias = tuple[int, ...]
 """A perm in which every axis of size 1 is `UNIT`, since it does not matter which stands where. It may add such axes."""
 
 UNIT = -1
+CONVERSIONS = ("Transpose", "Reshape")
 
 
 @lru_cache(maxsize=4096)
@@ -45,7 +46,7 @@ def perm_between(source: Form, target: Form) -> Perm:
 
 def conversion_of(node: Node, op: Draft) -> Perm | None:
     """The perm of a `Transpose`, or of a `Reshape` that stands for one, if the draft's graph can do without it."""
-    if node.op not in ("Transpose", "Reshape") or not (node.graph is op.graph or node.graph in op.graph.scopes()):
+    if node.op not in CONVERSIONS or not (node.graph is op.graph or node.graph in op.graph.scopes()):
         return None
     source, result = node.inputs[0], node.outputs[0]
     if source is None or result is None or op.model.is_kept(result):
@@ -54,7 +55,7 @@ def conversion_of(node: Node, op: Draft) -> Perm | None:
     if before is None or after is None or len(before) != len(after):
         return None
     if node.op == "Transpose":
-        return node.attrs.get("perm") or tuple(range(len(before)))[::-1]
+        return perm_of(node, len(before))
     return _perm_of_view(before, after)
 
 

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TypeAlias
 
 from onnxwright.ir import Node, Value
 from onnxwright.ir.graph import SEVERAL
 from onnxwright.layout.forms import Form, conversion_of, plain_form, rearranged
-from onnxwright.layout.region import Region, tensors_of
-from onnxwright.ops.shuffles import Perm
+from onnxwright.layout.region import Region, Turn
 from onnxwright.rewrite import Draft
 
 MAX_OTHER_READERS = 64
 """Among more readers than these, a region does not look for transposes that it could share."""
 
 
-class Port(NamedTuple):
-    """A node of the region, with the member that it reads or writes, and the form that it would want once turned."""
-
-    node: Node
-    member: Value
-    turned: Form
+Port: TypeAlias = tuple[Node, Value, Form]
+"""A node of the region, with the member that it reads or writes, and the form that it would want once turned."""
 
 
 class Net:
@@ -44,14 +39,11 @@ class Nets(list[Net]):
         self.of: dict[Value, Net] = {}
         self._op = op
         self._region = region
-        self._users: dict[Value, list[tuple[Node, Perm]]] = {}
-        for node, turn in region.items():
-            for value, perm in tensors_of(node, turn):
-                self._users.setdefault(value, []).append((node, perm))
-        for value, users in self._users.items():
+        for value, users in region.users.items():
             net = self.of.get(value) or self._join(value)
+            form = net.members[value]
             for node, perm in users:
-                net.ports.append(Port(node, value, rearranged(net.members[value], perm)))
+                net.ports.append((node, value, rearranged(form, perm)))
 
     def _join(self, value: Value) -> Net:
         """Go up through conversions to the root, or to a known member, and collect from there."""
@@ -71,17 +63,16 @@ class Nets(list[Net]):
         return net
 
     def _collect(self, net: Net, first: Value) -> None:
-        op, members = self._op, [first]
+        op, region, members = self._op, self._region, [first]
         for member in members:
             self.of[member] = net
-            is_crowded = len(member.uses) > MAX_OTHER_READERS + len(self._users.get(member, ()))
+            is_crowded = len(member.uses) > MAX_OTHER_READERS + len(region.users.get(member, ()))
             if is_crowded or (member.graph is not op.graph and member.const is None):
                 net.outside.add(member)
             if is_crowded:
                 continue
-            for reader in sorted(member.uses, key=Node.order) if len(member.uses) > 1 else member.uses:
-                if (turn := self._region.get(reader)) and _reads_only_as_data(reader, turn.axes.operands, member):
-                    continue
+            others = [node for node in member.uses if node not in region or not _is_data(member, node, region[node])]
+            for reader in sorted(others, key=Node.order) if len(others) > 1 else others:
                 if reader.inputs[0] is member and (perm := conversion_of(reader, op)) is not None:
                     net.members[reader.output] = rearranged(net.members[member], perm)
                     members.append(reader.output)
@@ -91,6 +82,7 @@ class Nets(list[Net]):
                     net.outside.add(member)
 
 
-def _reads_only_as_data(node: Node, operands: int, value: Value) -> bool:
-    index = value.uses[node]
+def _is_data(value: Value, node: Node, turn: Turn) -> bool:
+    """Whether the node reads the value as an operand, and not as a parameter too."""
+    index, operands = value.uses[node], turn.axes.operands
     return value not in node.inputs[operands:] if index == SEVERAL else index < operands

@@ -19,7 +19,7 @@ from onnxwright.layout.forms import UNIT, Form, memory_order
 from onnxwright.layout.nets import MAX_OTHER_READERS, Net, Nets
 from onnxwright.layout.region import Region
 from onnxwright.ops.defined import NUMBERS
-from onnxwright.ops.shuffles import moves_data
+from onnxwright.ops.shuffles import moves_data, perm_of
 
 GUESSES = (64, 1024)
 """For symbolic sizes. A choice is made with the first, and must hold with each."""
@@ -54,7 +54,7 @@ def cheapest_turns(region: Region, nets: Nets, data_first: bool) -> list[Node]:
         saved = 0 if is_free else moving
         if _is_sealed(net):
             _price(choices, number, net, tuple, _NEVER, _NEVER)
-        elif any(UNIT in port.turned for port in net.ports):  # Then some forms are only views of others.
+        elif any(UNIT in form for _, _, form in net.ports):  # Then some forms are only views of others.
             _price(choices, number, net, memory_order, moving, saved)
             _price(choices, number, net, tuple, per_node, per_node)
         else:
@@ -70,7 +70,7 @@ def _price(
     choices: Choices, number: Mapping[Node, int], net: Net, key: Callable[[Form], Form], new_price: int, old_price: int
 ) -> None:
     """Each form in use has a price. So has the one that is computed, which adds the same to every answer."""
-    fixed = {key(net.members[member]) for member in net.outside}
+    fixed = set(map(key, map(net.members.__getitem__, net.outside)))
     if net.root.producer not in number and net.root.const is None:
         fixed.add(key(net.members[net.root]))
     now: dict[Form, list[int]] = {}
@@ -127,7 +127,7 @@ def _total(values: Sequence[Value], guess: int) -> int:
 
 def _moves_data(node: Node) -> bool:
     shape = node.inputs[0] and node.inputs[0].type.shape
-    return not shape or moves_data(shape, node.attrs.get("perm") or range(len(shape))[::-1])
+    return not shape or moves_data(shape, perm_of(node, len(shape)))
 
 
 def is_fused_by_runtimes(node: Node | None) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from onnx import TensorProto
 
-from onnxwright.ir import Node, Shape, Value
+from onnxwright.ir import Node, Type, Value
 from onnxwright.layout.forms import conversion_of, memory_order, plain_form, rearranged
 from onnxwright.ops.axes import Axes, axes_of
 from onnxwright.ops.defined import FLOATS
@@ -29,7 +28,10 @@ class Turn(NamedTuple):
     outward: Perm
 
 
-Region: TypeAlias = dict[Node, Turn]
+class Region(dict[Node, Turn]):
+    def __init__(self) -> None:
+        self.users: dict[Value, list[tuple[Node, Perm]]] = {}
+        """The operands and outputs, each with its nodes and their perms on that side."""
 
 
 class Explorer:
@@ -38,37 +40,41 @@ class Explorer:
     def __init__(self, op: Draft) -> None:
         self._op = op
         self._axes: dict[Node, Axes | None] = {}
-        self._visits: Counter[Node | Value] = Counter()
+        self._visits: dict[Node | Value, int] = {}
         self._known: set[tuple[Node, Perm]] = set()
 
-    def region(self, start: Value, perm: Perm) -> Region:
-        """All that could follow if `start` were transposed by `perm`. Empty if that is nothing new."""
-        region: Region = {}
-        visits, reached, queue = self._visits, {start}, [(start, perm)]
-        for value, its_perm in queue:
-            visits[value] = count = visits.get(value, 0) + 1
-            offers = list(self._offers(value, its_perm, region)) if count <= _MAX_VISITS else []
-            if value is start and all((node, turn.inward) in self._known for node, turn in offers):
-                break
+    def region(self, start: Value, perm: Perm) -> Region | None:
+        """All that could follow if `start` were transposed by `perm`. None if that is nothing new."""
+        offers = self._offers(start, perm, ())
+        if all((node, turn.inward) in self._known for node, turn in offers):
+            return None
+        region, reached, queue = Region(), {start}, [offers]
+        for offers in queue:
             for node, turn in offers:
-                visits[node] = visits.get(node, 0) + 1
+                if node in region:
+                    continue
                 region[node] = turn
+                self._visits[node] = self._visits.get(node, 0) + 1
                 self._known.add((node, turn.inward))
-                for other, wanted in _consequences(node, turn):
-                    if other not in reached:
-                        reached.add(other)
-                        queue.append((other, wanted))
+                for value, side in _tensors_of(node, turn):
+                    region.users.setdefault(value, []).append((node, side))
+                    if value not in reached and (own := _own_perm(value.type, side)):
+                        reached.add(value)
+                        queue.append(self._offers(value, own, region))
         return region
 
     def note_turned(self, old: Node, new: Node, turn: Turn) -> None:
         self._visits[new] = self._visits[old]
         self._known.add((new, inverse(turn.inward)))
 
-    def _offers(self, value: Value, perm: Perm, taken: Region) -> Iterator[tuple[Node, Turn]]:
-        """The producer and the readers of a value that could do with its transpose."""
-        readers = sorted(value.uses, key=Node.order) if len(value.uses) > 1 else value.uses
-        for node in (value.producer, *readers) if value.producer else readers:
-            if node in taken:
+    def _offers(self, value: Value, perm: Perm, taken: Container[Node]) -> list[tuple[Node, Turn]]:
+        """The producer and the readers of a value that could do with its transpose, in the order of the graph."""
+        offers: list[tuple[Node, Turn]] = []
+        self._visits[value] = visits = self._visits.get(value, 0) + 1
+        if visits > _MAX_VISITS:
+            return offers
+        for node in (value.producer, *value.uses):
+            if node is None or node in taken:
                 continue
             if node not in self._axes:
                 self._axes[node] = _free_axes(self._op, node)
@@ -82,7 +88,10 @@ class Explorer:
             else:
                 continue
             if turn and _can_turn(self._op, node, turn):
-                yield node, turn
+                offers.append((node, turn))
+        if len(offers) > 1:
+            offers.sort(key=lambda offer: offer[0].position)
+        return offers
 
 
 def _free_axes(op: Draft, node: Node) -> Axes | None:
@@ -118,8 +127,7 @@ def _turn_from_operand(axes: Axes, perm: Perm, output_rank: int) -> Turn | None:
 def _can_turn(op: Draft, node: Node, turn: Turn) -> bool:
     """Quantized operands keep their sides, since kernels treat them differently. A view's shape must be at hand."""
     if node.op not in VIEWS:
-        producers = (value.producer for value in node.inputs if value)
-        return not (turn.axes.swaps(turn.inward) and any(p and p.op == "DequantizeLinear" for p in producers))
+        return not (turn.axes.swaps(turn.inward) and any(map(_is_dequantized, node.inputs)))
     assert node.inputs[0] is not None
     before, after = permuted(node.inputs[0].shape, turn.inward), permuted(node.output.shape, turn.outward)
     return (
@@ -130,32 +138,32 @@ def _can_turn(op: Draft, node: Node, turn: Turn) -> bool:
     )
 
 
+def _is_dequantized(value: Value | None) -> bool:
+    return bool(value and value.producer and value.producer.op == "DequantizeLinear")
+
+
 def computed_target(node: Node) -> Value | None:
     """A `Reshape`'s target, if it spells out each size."""
     target = node.input(1) if node.op == "Reshape" else None
     return target if target is not None and target.type.values == node.output.shape else None
 
 
-def tensors_of(node: Node, turn: Turn) -> list[tuple[Value, Perm]]:
+def _tensors_of(node: Node, turn: Turn) -> Iterator[tuple[Value, Perm]]:
     """The operands and outputs, each with the node's perm on that side. Small constants take any order for free."""
-    operands = node.inputs[: turn.axes.operands]
-    return [
-        *[(value, turn.inward) for value in operands if value and not (value.const and value.const.is_small)],
-        *[(value, turn.outward) for value in node.outputs if value],
-    ]
-
-
-def _consequences(node: Node, turn: Turn) -> list[tuple[Value, Perm]]:
-    """The values that a turn would transpose."""
-    return [(value, own) for value, perm in tensors_of(node, turn) if (own := _own_perm(value.shape, perm))]
+    for value in node.inputs[: turn.axes.operands]:
+        if value and not (value.const and value.const.is_small):
+            yield value, turn.inward
+    for value in node.outputs:
+        if value:
+            yield value, turn.outward
 
 
 @lru_cache(maxsize=4096)
-def _own_perm(shape: Shape, perm: Perm) -> Perm | None:
+def _own_perm(type_: Type, perm: Perm) -> Perm | None:
     """The part of a node's perm that concerns a tensor. None if it stays as it is, or only gains axes."""
-    form = plain_form(shape)
+    form = plain_form(type_.shape or ())
     turned = rearranged(form, perm)
     if turned == form or (len(turned) > len(form) and memory_order(turned) == memory_order(form)):
         return None
-    missing = len(perm) - len(shape)
+    missing = len(perm) - len(form)
     return tuple([axis - missing for axis in perm if axis >= missing])

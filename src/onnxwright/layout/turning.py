@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxwright.ir import Node, Value, tensor_type
 from onnxwright.layout.forms import Form, convert, memory_order, perm_between, plain_form, rearranged
 from onnxwright.layout.nets import Net, Nets
-from onnxwright.layout.region import Region, Turn, computed_target
+from onnxwright.layout.region import Turn, computed_target
 from onnxwright.ops.shuffles import Perm, inverse, permuted
 from onnxwright.ops.spelling import input_index
 from onnxwright.rewrite import Declined, Draft
@@ -61,7 +61,7 @@ def _turn_view(op: Draft, node: Node, x: Value, perm: Perm) -> Value:
 class Turning:
     """Drafts the turn of a part of a region. Its `redirects` would carry that out."""
 
-    def __init__(self, op: Draft, part: Region, nets: Nets) -> None:
+    def __init__(self, op: Draft, part: Mapping[Node, Turn], nets: Nets) -> None:
         self._op = op
         self._turned = part
         self._nets = nets

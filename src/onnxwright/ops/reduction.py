@@ -95,5 +95,7 @@ def softmax_axes(call: Call, output: Shape) -> Axes:
     rank = len(output)
     axis = call.axis(call.attrs.get("axis", -1 if call.opset >= 13 else 1), rank)
     if call.opset < 13:  # It works on all axes from that one on.
-        return Axes(accepts=keeps_last(rank - axis))
+        if call.op == "Hardmax":  # Their order decides ties.
+            return Axes(accepts=keeps_last(rank - axis))
+        return Axes(accepts=lambda perm: min(perm[axis:]) == axis, rounds=axis < rank - 1)
     return Axes(naming={"axis": axis}, is_slow=lambda perm: axis == rank - 1 != perm[-1])

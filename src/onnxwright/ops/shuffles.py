@@ -11,10 +11,14 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from onnxwright.dim import Dim, exact_div, product
-from onnxwright.ir import Shape
+from onnxwright.ir import Node, Shape
 
 Perm: TypeAlias = tuple[int, ...]
 """As `Transpose` has it: axis `i` of the result is axis `perm[i]` of the operand."""
+
+
+def perm_of(transpose: Node, rank: int) -> Perm:
+    return transpose.attrs.get("perm") or tuple(range(rank))[::-1]
 
 
 def inverse(perm: Sequence[int]) -> Perm:

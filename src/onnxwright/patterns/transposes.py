@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from onnx import TensorProto
 
 from onnxwright.ir import Shape
-from onnxwright.ops.shuffles import Perm, Shuffle, inverse, moves_data, permuted
+from onnxwright.ops.shuffles import Perm, Shuffle, inverse, moves_data, perm_of, permuted
 from onnxwright.rewrite import Declined, Draft, Ints, Node, Value, pattern, require
 from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
 
@@ -24,39 +24,33 @@ _Cost: TypeAlias = tuple[int, int]
 """Transposes, and nodes."""
 
 
-@pattern("Transpose(x, perm=p)")
-def remove_transpose(op: Draft, x: Value, p: Ints) -> Value | None:
-    """Transpose(x) = x, where no axis moves"""
-    return x if p == tuple(range(len(p))) else None
-
-
 @pattern("Transpose(Transpose(x, perm=p), perm=q)", shared=True)
 def merge_transposes(op: Draft, x: Value, p: Ints, q: Ints) -> Any:
     """Transpose(Transpose(x, p), q) = Transpose(x, p[q])"""
     return op.Transpose(x, perm=[p[axis] for axis in q])
 
 
-@pattern("Transpose(x, perm=p)")
-def transpose_to_view(op: Draft, root: Node, x: Value, p: Ints) -> Value | None:
-    """Transpose(x) = view(x), where only axes of size 1 move"""
-    return None if moves_data(x.shape, p) else _view(op, x, root.output.shape)
+@pattern("Transpose(x, ...)")
+def remove_transpose(op: Draft, root: Node, x: Value) -> Value | None:
+    """Transpose(x) = x where no axis moves, and a view of x where only axes of size 1 do"""
+    return None if moves_data(*_step(root)) else _view(op, x, root.output.shape)
 
 
 @pattern(f"{_MOVE}(inner := {_MOVE}(_, ...), ...)", shared=True)
 def shorten_transpose_chain(op: Draft, root: Node) -> Value | None:
     """A chain of transposes and views = at most a view, a transpose and a view"""
     chain = _chain_to(root)
-    steps = [_step(op, node) if node.op == "Transpose" else None for node in chain]
-    for start in range(len(chain) - 1):
-        nodes, x, moves = chain[start:], chain[start].inputs[0], tuple(filter(None, steps[start:]))
-        if not moves or x is None or x.type.shape is None:
-            continue
-        # Only the first node may have other readers. It stays for them.
-        freed = nodes[len(nodes[0].output.uses) > 1 :]
-        before = sum(node.op == "Transpose" for node in freed), len(freed)
-        for cost, form in _forms(x.shape, moves, root.output.shape):
-            if cost < before and cost[1] <= before[1] and (result := _build(op, x, form, nodes)):
-                return result
+    moves = tuple([_step(node) for node in chain if node.op == "Transpose"])
+    while moves and len(chain) > 1:
+        first, x = chain[0], chain[0].inputs[0]
+        is_move = first.op == "Transpose"
+        stays = len(first.output.uses) > 1  # Only the first node may have other readers.
+        before = len(moves) - (stays and is_move), len(chain) - stays
+        if x is not None and x.type.shape is not None:
+            for cost, form in _forms(x.type.shape, moves, root.output.shape):
+                if cost < before and cost[1] <= before[1] and (result := _build(op, x, form, chain)):
+                    return result
+        chain, moves = chain[1:], moves[is_move:]
     return None
 
 
@@ -71,9 +65,10 @@ def _chain_to(last: Node) -> list[Node]:
     return chain[::-1]
 
 
-def _step(op: Draft, node: Node) -> _Step:
+def _step(node: Node) -> _Step:
     assert node.inputs[0] is not None
-    return node.inputs[0].shape, op.get(node, "perm")
+    shape = node.inputs[0].shape
+    return shape, perm_of(node, len(shape))
 
 
 @lru_cache(maxsize=4096)
