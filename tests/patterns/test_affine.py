@@ -93,3 +93,21 @@ def test_infinities_and_nan_come_out_as_before(formula):
     x = np.repeat(np.float32([np.inf, -np.inf, np.nan, 0, 1, -1] * 3), 2).reshape(-1, 2)
     want, got = (open_session(model, threads=1).run(None, {"x": x})[0] for model in (source, result.to_onnx()))
     np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "Reciprocal(Add(x, 0))",
+        "Reciprocal(Where(Not(Less(x, 1)), Abs(x), x))",
+        "Log(Softmax(x))",
+        "MatMul(MatMul(x, float([[1, 2], [3, 4]])), float([[1, -1], [-1, 2]]))",
+    ],
+)
+def test_no_infinity_appears_or_goes(formula, exact):
+    source = build(f"x: T[n,2]\ny = {formula}")
+    x = np.float32([[np.inf, 1], [0.0, -0.0], [200, 0]])
+    models = source, optimize(source, exact=exact).to_onnx()
+    want, got = (open_session(model, threads=1).run(None, {"x": x})[0] for model in models)
+    np.testing.assert_allclose(got, want, rtol=1e-5)

@@ -12,6 +12,7 @@ from onnxwright.patterns.algebra.guards import (
     comes_from,
     made_by,
     only_reader,
+    require_no_pole,
     require_smooth_readers,
 )
 from onnxwright.patterns.algebra.maps import Affine, applied, channel_values, epsilon, read_step
@@ -127,9 +128,10 @@ def recognize_hard_sigmoid(
 
 
 @pattern("x * HardSigmoid(x, alpha=alpha, beta=0.5)", opset=14, rounds=True)
-def recognize_hard_swish(op: Draft, x: Value, alpha: float) -> Value:
+def recognize_hard_swish(op: Draft, root: Node, x: Value, alpha: float) -> Value:
     """x * HardSigmoid(x) = HardSwish(x), where the slope is 1/6"""
     require(isclose(alpha, 1 / 6, rel_tol=_tolerance(x)), "the slope is not 1/6")
+    require_smooth_readers(op, root.output)
     return op.HardSwish(x)  # type: ignore[no-any-return]
 
 
@@ -149,6 +151,7 @@ def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated:
     """
     require(x.elem_type in NARROW_FLOATS, "runtimes may lack the kernel")
     require(x.shape == root.output.shape, "the slope enlarges the result")
+    require_no_pole(root.output)  # Each spelling rounds the same one product, so only zeros differ.
     if negated is not None and root.op == "Add":
         slope = applied(op, slope, Affine.of(-1))
     slopes = channel_values(slope)
@@ -179,10 +182,3 @@ def recognize_softmax(op: Draft, root: Node, x: Value, axes: Ints) -> Value:
     require(op.opset >= 13 or axes[0] == x.rank - 1, "this opset's Softmax spans all later axes")
     require_smooth_readers(op, root.output)
     return op.Softmax(x, axis=axes[0])  # type: ignore[no-any-return]
-
-
-@pattern("Log(Softmax(x, axis=axis))", opset=7, rounds=True)
-def recognize_log_softmax(op: Draft, x: Value, axis: int) -> Value:
-    """Log(Softmax(x)) = LogSoftmax(x), which stays finite where the probability underflows"""
-    require(x.elem_type in FLOATS, "runtimes may lack the kernel")
-    return op.LogSoftmax(x, axis=axis)  # type: ignore[no-any-return]

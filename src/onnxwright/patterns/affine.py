@@ -7,9 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from onnxwright.ir import dtype_of
-from onnxwright.patterns.algebra.guards import ends_fused_form, made_by, only_reader, require_smooth_readers
-from onnxwright.patterns.algebra.maps import STEPS, Affine, applied, epsilon, folded, read_step, rounded
+from onnxwright.patterns.algebra.guards import (
+    ends_fused_form,
+    made_by,
+    only_reader,
+    require_no_pole,
+    require_smooth_readers,
+)
+from onnxwright.patterns.algebra.maps import (
+    MAX_GAIN,
+    STEPS,
+    Affine,
+    applied,
+    epsilon,
+    folded,
+    largest_shift,
+    read_step,
+    rounded,
+)
 from onnxwright.patterns.algebra.routes import ROUTERS, Route, across_groups
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.matcher import CONSTANT, Outline
@@ -123,7 +138,9 @@ def fold_affine_into_producer(op: Draft, root: Node) -> dict[Value, Value] | Non
     absorption = _Absorption(op)
     require(absorption.reaches_constants(*step), "no constant can take it over")
     require(absorption.is_private(root), "an inner value has another consumer")
+    require(abs(step[1].scale).max() <= MAX_GAIN, "the scale would magnify the change in rounding")
     require_smooth_readers(op, root.output)
+    require_no_pole(root.output)
     changed, same = absorption.rebuild()
     return {root.output: changed[source], **same}
 
@@ -233,7 +250,11 @@ def merge_product_scales(op: Draft, root: Node, left: Node, right: Node) -> Valu
 def remove_neutral_batch_norm(op: Draft, root: Node, x: Value) -> Value | None:
     """BatchNormalization(x) = x, where it scales by 1 and shifts by 0"""
     step = read_step(op, root)
-    return x if step and not step[1].shifts and (step[1].scale.astype(dtype_of(x.elem_type)) == 1).all() else None
+    if step is None or step[1].shifts or (abs(step[1].scale - 1) > epsilon(x.elem_type) / 2).any():
+        return None
+    require_smooth_readers(op, root.output)
+    require_no_pole(root.output)
+    return x
 
 
 _SPATIAL = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool"})
@@ -244,10 +265,11 @@ _SPATIAL = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool"})
 )
 def affine_as_batch_norm(op: Draft, root: Node) -> Value | None:
     """x * s + t = BatchNormalization(x) before a convolution or pool: one pass, in the runtime's own layout"""
-    if _SPATIAL.isdisjoint([node.op for node in root.output.uses]) or root.output.elem_type != TensorProto.FLOAT:
+    y = root.output
+    if not any(node.op in _SPATIAL and node.inputs[0] is y for node in y.uses) or y.elem_type != TensorProto.FLOAT:
         return None
     x, affine, count = _steps_to(op, root.output, root)
-    if count < 2 or affine.axis not in (0, 1 - x.rank):
+    if count < 2 or x.rank < 3 or affine.axis not in (0, 1 - x.rank):
         return None
     channels = x.shape[1]
     if not isinstance(channels, int) or not channels:
@@ -260,4 +282,4 @@ def affine_as_batch_norm(op: Draft, root: Node) -> Value | None:
 
 def _largest_mean(elem_type: int) -> float:
     """A shift that comes first cancels a mean at no loss. Applied after a product, a large one costs precision."""
-    return float(epsilon(elem_type) ** (-1 / 3))
+    return largest_shift(elem_type) / 16

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import dtype_of
-from onnxwright.patterns.algebra.guards import FLOATS, ends_fused_form, made_by, require_smooth_readers
+from onnxwright.patterns.algebra.guards import FLOATS, ends_fused_form, made_by, require_no_pole, require_smooth_readers
 from onnxwright.patterns.algebra.maps import MAX_CHANNELS, epsilon
 from onnxwright.rewrite import Const, Draft, Ints, Node, Value, pattern, require
 from onnxwright.rewrite.operands import scalar
@@ -45,6 +45,7 @@ def remove_added_zero(op: Draft, root: Node, x: Value, c: Const) -> Value | None
         return None
     require(not op.exact or dtype_of(x.elem_type).kind in "iu", "-0 + 0 is 0")
     require(root.op == "Add" or x.elem_type in FLOATS, "a power of integers is computed in floats")
+    require_no_pole(root.output)
     return x
 
 
@@ -118,7 +119,7 @@ def power_as_root(op: Draft, root: Node, v: Value, a: Value | None) -> Value:
 @pattern("(Mul | Div)(ReduceSum(x, ..., axes=axes, keepdims=keep), c)", opset=7, rounds=True)
 def scaled_sum_as_mean(op: Draft, root: Node, x: Value, axes: Ints, keep: int, c: float) -> Value:
     """ReduceSum(x) / n = ReduceMean(x), where the sum has n terms"""
-    sizes = [x.shape[axis] for axis in axes]
+    sizes = [x.shape[axis] for axis in set(axes)]
     require(x.elem_type in FLOATS and sizes and all(isinstance(size, int) and size for size in sizes), "n is not known")
     count = prod(size for size in sizes if isinstance(size, int))
     is_mean = isclose(c * count if root.op == "Mul" else c / count, 1, rel_tol=epsilon(x.elem_type))
@@ -131,4 +132,5 @@ def scaled_sum_as_mean(op: Draft, root: Node, x: Value, axes: Ints, keep: int, c
 def square_as_power(op: Draft, root: Node, x: Value) -> Value:
     """ReduceMean(x * x) = ReduceMean(Pow(x, 2)), the spelling that runtimes look for in a normalization"""
     require(x.elem_type in FLOATS, "a power of integers is computed in floats")
+    require_smooth_readers(op, root.output)
     return op.rebuild(root, op.Pow(x, op.constant(2, x.elem_type)), *root.inputs[1:])  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import dtype_of
-from onnxwright.patterns.algebra.guards import FLOATS, NARROW_FLOATS
+from onnxwright.patterns.algebra.guards import FLOATS, NARROW_FLOATS, require_no_pole
 from onnxwright.rewrite import Const, Declined, Draft, Node, Value, pattern, require
 from onnxwright.rewrite.operands import elements, scalar
 
@@ -17,9 +17,16 @@ _INDICES = frozenset({TensorProto.INT32, TensorProto.INT64})
 _OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "LessOrEqual": "Greater", "GreaterOrEqual": "Less"}
 
 
+def _require_free_zero_sign(op: Draft, where: Node) -> None:
+    """onnxruntime's `Where` keeps the sign of a zero from its last input only."""
+    require(not op.exact or where.output.elem_type not in FLOATS, "onnxruntime's Where loses the sign of a zero")
+    require_no_pole(where.output)
+
+
 @pattern("Where(Not(p), a, b)")
 def swap_where_branches(op: Draft, root: Node, p: Value, a: Value, b: Value) -> Value:
     """Where(Not(p), a, b) = Where(p, b, a)"""
+    _require_free_zero_sign(op, root)
     return op.rebuild(root, p, b, a)  # type: ignore[no-any-return]
 
 
@@ -31,7 +38,7 @@ def remove_decided_where(op: Draft, root: Node, p: Const, a: Value, b: Value) ->
         return None
     chosen = a if choices.pop() else b
     require(chosen.shape == root.output.shape, "the other operands enlarge the result")
-    require(not op.exact or chosen.elem_type not in FLOATS, "onnxruntime's Where loses the sign of a zero")
+    _require_free_zero_sign(op, root)
     return chosen
 
 
@@ -82,6 +89,7 @@ _CLAMP = "(Relu | Clip | Min | Max)"
 def merge_clamps(op: Draft, root: Node, inner: Node) -> Value:
     """Clip(Clip(x, a, b), c, d) = Clip(x, Clip(a, c, d), Clip(b, c, d)), and likewise with Relu, Min and Max"""
     first, second = read_clamp(op, inner), read_clamp(op, root)
+    require_no_pole(root.output)
     low, high = (min(max(bound, second.low), second.high) for bound in (first.low, first.high))
     if (low, high) == (first.low, first.high):
         return inner.output
@@ -95,7 +103,8 @@ def merge_clamps(op: Draft, root: Node, inner: Node) -> Value:
 
 
 @pattern("Max(x, 0)", opset=7, rounds=True)
-def max_as_relu(op: Draft, x: Value) -> Value:
+def max_as_relu(op: Draft, root: Node, x: Value) -> Value:
     """Max(x, 0) = Relu(x), which runtimes fuse with the operator before it"""
     require(x.elem_type in FLOATS, "runtimes may lack the kernel")
+    require_no_pole(root.output)
     return op.Relu(x)  # type: ignore[no-any-return]

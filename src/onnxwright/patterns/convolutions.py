@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from math import inf, prod
+from math import prod
 
 from onnx import TensorProto
 
 from onnxwright.ir import Shape
-from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
+from onnxwright.patterns.algebra.guards import made_by, require_no_pole, require_smooth_readers
 from onnxwright.patterns.algebra.maps import MAX_CHANNELS, folded
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.operands import scalar
@@ -20,11 +20,13 @@ def _explicit_pads(op: Draft, node: Node, rank: int) -> Ints:
     return (node.attrs.get("pads") if mode == "NOTSET" else None) or (0,) * (2 * rank - 4)
 
 
-def _border_value(root: Node) -> float | None:
-    """What the operator's own padding stands for."""
-    if root.op == "ConvInteger" and (zero_point := root.input(2)):
-        return scalar(zero_point)  # type: ignore[no-any-return]
-    return -inf if root.op == "MaxPool" else 0
+def _is_own_fill(root: Node, x: Value, fill: float | None) -> bool:
+    """Whether the operator's own padding comes to the same."""
+    if root.op == "MaxPool":
+        # Even a fill of -inf needs this: onnxruntime's own padding is the lowest finite number.
+        return fill is not None and fill <= 0 and made_by(x, "Relu") is not None
+    zero_point = root.input(2) if root.op == "ConvInteger" else None
+    return fill is not None and fill == (scalar(zero_point) if zero_point else 0)
 
 
 @pattern('(Conv | ConvInteger | AveragePool | MaxPool)(pad := Pad(x, ..., mode="constant"), ...)', opset=7, rounds=True)
@@ -32,7 +34,7 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
     """Conv(Pad(x)) = Conv(x) with larger pads, and likewise for pools, where the fill is what they pad with"""
     fill = pad.input(2) if op.opset >= 11 else None
     value = scalar(fill) if fill else pad.attrs.get("value", 0)
-    require(value is not None and value == _border_value(root), "the fill is not the operator's own")
+    require(_is_own_fill(root, x, value), "the fill is not the operator's own")
     rank, given = x.rank, op.get(pad, "pads")
     axes = op.get(pad, "axes") if op.opset >= 18 and pad.input(3) else range(rank)
     before, after = (
@@ -50,6 +52,8 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
         if root.op == "AveragePool":
             require(op.get(root, "count_include_pad") or not any(own), "only some of the padding would count")
             changes["count_include_pad"] = 1  # type: ignore[assignment]
+    if root.op in ("AveragePool", "Conv"):
+        require_smooth_readers(op, root.output)
     return [op.rebuild(root, x, *root.inputs[1:], **changes)]
 
 
@@ -60,29 +64,8 @@ def remove_zero_bias(op: Draft, root: Node, x: Value, w: Value, bias: Const) -> 
     if tensor is None or prod(tensor.shape) > MAX_CHANNELS or tensor.array().any():
         return None
     require(root.op != "Gemm" or op.opset >= 11, "this opset's Gemm needs a bias")
+    require_no_pole(root.output)
     return op.rebuild(root, x, w)  # type: ignore[no-any-return]
-
-
-@pattern("Conv(first := Conv(x, v, a, ...), w, b, ...)", opset=7, rounds=True)
-def merge_convolutions(
-    op: Draft, root: Node, first: Node, x: Value, v: Const, a: Const | None, w: Const, b: Const | None
-) -> Value | None:
-    """Conv(Conv(x, v), w) = Conv(x, w @ v), where the second is pointwise and the one takes less work than the two"""
-    assert v.const is not None
-    assert w.const is not None
-    (middle, *window), (channels, _, *kernel) = v.const.shape, w.const.shape
-    if set(kernel) != {1} or first.attrs.get("group", 1) != 1 or root.attrs.get("group", 1) != 1:
-        return None
-    require(not any(root.attrs.get("pads", ())) and set(root.attrs.get("strides", ())) <= {1}, "it pads or strides")
-    require(channels * prod(window) <= middle * (prod(window) + channels), "the pair is a bottleneck, and cheaper")
-    require(x.elem_type != TensorProto.FLOAT16, "the weights could leave the range of float16")
-    require_smooth_readers(op, root.output)
-    mixing = op.Reshape(w, [channels, middle])
-    weights = op.Reshape(op.MatMul(mixing, op.Reshape(v, [middle, prod(window)])), [channels, *window])
-    if a is not None:
-        carried = op.Reshape(op.MatMul(mixing, op.Reshape(a, [middle, 1])), [channels])
-        b = folded(op.Add(carried, b) if b else carried)
-    return op.rebuild(first, x, folded(weights), b)  # type: ignore[no-any-return]
 
 
 @pattern("ReduceMean(x, ..., axes=[2, 3], keepdims=1)", opset=7, rounds=True, stage=Stage.LATE)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
 from onnxwright.patterns.algebra.guards import FLOATS, made_by, require_smooth_readers
 from onnxwright.patterns.algebra.maps import Affine, applied, folded
 from onnxwright.patterns.views import VIEW
-from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
+from onnxwright.rewrite import Draft, Node, Value, pattern, require
 
 
 @pattern("(product := a @ b) + z", "(product := Gemm(a, b, bias, ...)) + z", opset=7, rounds=True)
 def fuse_gemm(op: Draft, root: Node, product: Node, a: Value, b: Value, z: Value, bias: Value | None) -> Value | None:
     """a @ b + z = Gemm(a, b, z) on matrices, and likewise for a Gemm that has no bias"""
-    if a.rank != 2 or b.rank != 2 or bias is not None:
+    if a.rank != 2 or b.rank != 2 or bias is not None or z is product.output:
         return None
     require(a.elem_type in FLOATS, "runtimes may lack the kernel")
     require(not made_by(b, "DequantizeLinear"), "runtimes look for a MatMul with quantized weights")
@@ -37,8 +35,9 @@ def unflatten_product(
     if w.rank != 2 or not x.rank or x.shape[-1:] != rows.shape[-1:]:
         return None
     require(root.output.shape == (*x.shape[:-1], product.output.shape[-1]), "the rows are not grouped as before")
-    if product.op == "MatMul":
+    if product.op == "MatMul":  # A runtime flattens the rows itself, so each sum stays as it was.
         return op.rebuild(product, x, w)  # type: ignore[no-any-return]
+    require(x.elem_type in FLOATS, "alpha and beta cannot move into such weights")
     require_smooth_readers(op, root.output)
     require(w.const and not op.get(product, "transA"), "the first operand is transposed, or the second not constant")
     w = applied(op, folded(op.Transpose(w)) if op.get(product, "transB") else w, Affine.of(op.get(product, "alpha")))
@@ -48,21 +47,8 @@ def unflatten_product(
     return op.Add(op.MatMul(x, w), applied(op, bias, Affine.of(op.get(product, "beta"))))  # type: ignore[no-any-return]
 
 
-@pattern("(x @ v) @ w", opset=7, rounds=True)
-def merge_products(op: Draft, root: Node, x: Value, v: Const, w: Const) -> Value | None:
-    """(x @ v) @ w = x @ (v @ w), where the one matrix is no larger than the two"""
-    assert v.const is not None
-    assert w.const is not None
-    if v.rank != 2 or w.rank != 2 or x.elem_type not in FLOATS - {TensorProto.FLOAT16}:
-        return None
-    (rows, middle), columns = v.const.shape, w.const.shape[1]
-    require(rows * columns <= middle * (rows + columns), "the pair is a bottleneck, and cheaper")
-    require_smooth_readers(op, root.output)
-    return op.rebuild(root, x, folded(op.MatMul(v, w)))  # type: ignore[no-any-return]
-
-
 @pattern("Einsum(a, b, equation=equation)", opset=12, rounds=True)
-def einsum_as_matmul(op: Draft, a: Value, b: Value, equation: str) -> Value:
+def einsum_as_matmul(op: Draft, root: Node, a: Value, b: Value, equation: str) -> Value:
     """Einsum("bij,bjk->bik", a, b) = a @ b, where the indices are in MatMul's order, or a constant can be put so"""
     operands, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
     left, _, right = operands.partition(",")
@@ -78,4 +64,5 @@ def einsum_as_matmul(op: Draft, a: Value, b: Value, equation: str) -> Value:
         require(sorted(right) == sorted(wanted) and "." not in right and b.const, "an operand needs a transpose")
         b = folded(op.Transpose(b, perm=[right.index(index) for index in wanted]))
     require(a.shape[-1] == b.shape[-2], "the summed axis may be broadcast")
+    require_smooth_readers(op, root.output)
     return op.MatMul(a, b)  # type: ignore[no-any-return]

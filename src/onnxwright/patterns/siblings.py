@@ -103,9 +103,9 @@ def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Va
     are_heads = all(_sequel(node)[:2] == ["Reshape", "Transpose"] for node in siblings)
     require(len(siblings) > 2 or are_heads, "two products are as few nodes as one and a Split")
     require(_may_be_few_rows(x) or op.proves_ge(w.shape[0], _LONG_SUM), "the copy would cost more than it saves")
-    if root.op == "MatMul":
-        require_smooth_readers(op, root.output)
     ends = [node.output for node in siblings]
+    for end in ends if root.op == "MatMul" else ():
+        require_smooth_readers(op, end)
     widths = [size for end in ends if isinstance(size := end.shape[-1], int) and size]
     require(len(widths) == len(ends), "a product has no columns")
     inputs = [x, folded(op.Concat(*[node.inputs[1] for node in siblings], axis=1)), root.input(2)]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
 from onnxwright.ir.graph import Position
-from onnxwright.rewrite import Draft, require
+from onnxwright.rewrite import Declined, Draft, require
+from onnxwright.rewrite.operands import scalar
 from onnxwright.rewrite.views import VIEWS
 
 FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
@@ -14,15 +17,37 @@ NARROW_FLOATS = FLOATS - {TensorProto.DOUBLE}
 """onnxruntime has no kernel on doubles for most activations."""
 
 _JUMPS = frozenset({
-    "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Range", "Round", "Sign",
+    "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "NonZero", "OneHot", "Range",
+    "Round", "Shrink", "Sign", "ThresholdedRelu",
 })  # fmt: skip
-_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
-_CARRIERS = VIEWS | {"Abs", "Add", "Cast", "Clip", "Concat", "Div", "Max", "Min", "Mul", "Neg", "Relu", "Sub", "Where"}
+_QUANTIZERS = frozenset({
+    "QuantizeLinear", "DynamicQuantizeLinear",
+    *(f"com.microsoft::{name}" for name in ("QuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul")),
+})  # fmt: skip
+_CARRIERS = VIEWS | {
+    "Abs", "Add", "Cast", "Clip", "Concat", "Div", "Expand", "Gather", "Identity", "Max", "Min", "Mul", "Neg", "Relu",
+    "Slice", "Split", "Sub", "Tile", "Transpose", "Where",
+}  # fmt: skip
 
 
 def _last_quantizer(op: Draft) -> Position:
     nodes = (node for graph in op.model.graph.walk() for node in graph.nodes if node.op in _QUANTIZERS)
     return max((node.order() for node in nodes if node.inputs[0] and not node.inputs[0].const), default=())
+
+
+def _near_readers(value: Value) -> Iterator[tuple[Node, Value]]:
+    """The nodes that get its elements within four simple steps, also out of a subgraph, each with what it reads."""
+    values = [value]
+    for _ in range(4):
+        carried: list[Value | None] = []
+        for read in values:
+            for node in read.uses:
+                yield node, read
+                if node.op in _CARRIERS:
+                    carried += node.outputs
+                elif node is node.graph.exit and node.graph.owner:
+                    carried += node.graph.owner.outputs
+        values = [*filter(None, carried[:8])]
 
 
 def require_smooth_readers(op: Draft, value: Value) -> None:
@@ -32,15 +57,20 @@ def require_smooth_readers(op: Draft, value: Value) -> None:
     """
     last = op.state(_last_quantizer)
     require(not last or (value.producer and value.producer.order() > last), "later activations are quantized")
-    values = [value]
-    for _ in range(4):
-        carriers = []
-        for node in [node for value in values for node in value.uses]:
-            jumps = node.op in _JUMPS or (node.op == "Cast" and node.attrs["to"] not in FLOATS)
-            require(not jumps, "the result is rounded or compared")
-            if node.op in _CARRIERS:
-                carriers.append(node.output)
-        values = carriers[:8]
+    for node, read in _near_readers(value):
+        is_scale = node.op in ("Resize", "Upsample") and read is not node.inputs[0] and read.elem_type in FLOATS
+        if is_scale or node.op in _JUMPS or (node.op == "Cast" and node.attrs["to"] not in FLOATS):
+            raise Declined("the result is rounded or compared")
+
+
+def require_no_pole(value: Value) -> None:
+    """Decline if the sign of a zero in it could become the sign of an infinity, as it does in `1 / (x + 0)`."""
+    for node, read in _near_readers(value) if value.elem_type in FLOATS else ():
+        if node.op == "Pow":
+            divides = read is node.inputs[0] and (node.inputs[1] is None or (scalar(node.inputs[1]) or -1) < 0)
+        else:
+            divides = node.op in ("Div", "Reciprocal") and read is node.inputs[-1]
+        require(not divides, "the result is a divisor, so the sign of a zero counts")
 
 
 def made_by(value: Value | None, *ops: str) -> Node | None:

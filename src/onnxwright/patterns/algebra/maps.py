@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import TensorProto
 
 from onnxwright.dim import exact_div, product
 from onnxwright.ir import Array, Node, Shape, Tensor, Value, dtype_of
+from onnxwright.ops.magnitude import magnitude
 from onnxwright.patterns.algebra.guards import FLOATS
 from onnxwright.rewrite import Draft, require
 
@@ -17,7 +19,10 @@ STEPS = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub"})
 
 MAX_CHANNELS = 1 << 16
 MAX_SCALE = 2.0**24
-"""A float32 weight is not read, so this bounds how far it moves: only one beyond 1e31, or below 1e-31, could suffer."""
+MAX_GAIN = 2.0**10
+"""Regrouping moves a float32 near 1 by about 1e-7. A factor or a cancelled term beyond this makes that 1e-4."""
+_MAX_PRODUCT = 8 << 20
+"""A small constant may be broadcast against the map. Past this, that is left to a recipe."""
 MAX_HALF_BYTES = 8 << 20
 """A float16 weight has so little range that it must be read before it is scaled."""
 
@@ -104,10 +109,14 @@ def read_step(op: Draft, node: Node | None) -> tuple[Value, Affine] | None:
         affine = _normalization(op, node, x) if node.op == "BatchNormalization" else _arithmetic(node, side)
     if affine is None or (affine.axis and x.shape[affine.axis :][:1] != (affine.scale.size,)):
         return None
-    # A larger shift is there to round: (x + 2**23) - 2**23 is a whole number.
-    sizes, largest_shift = np.abs(affine.scale), 1 / (8 * epsilon(x.elem_type))
-    moderate = (sizes <= MAX_SCALE) & ((sizes >= 1 / MAX_SCALE) | (sizes == 0)) & (abs(affine.shift) <= largest_shift)
-    return (x, affine) if moderate.all() else None
+    sizes = abs(affine.scale)
+    moderate = (sizes <= MAX_SCALE) & ((sizes >= 1 / MAX_SCALE) | (sizes == 0))
+    return (x, affine) if (moderate & (abs(affine.shift) <= largest_shift(x.elem_type))).all() else None
+
+
+def largest_shift(elem_type: int) -> float:
+    """A larger one rounds what it is added to, perhaps on purpose: `(x + 2**23) - 2**23` is a whole number."""
+    return MAX_GAIN / 32 if elem_type == TensorProto.FLOAT16 else MAX_GAIN
 
 
 def _arithmetic(node: Node, side: int) -> Affine | None:
@@ -134,6 +143,7 @@ def _normalization(op: Draft, node: Node, x: Value) -> Affine | None:
     return Affine.of(scale, bias - mean * scale).along(1 - x.rank)
 
 
+@cache
 def epsilon(elem_type: int) -> float:
     return float(np.finfo(dtype_of(elem_type)).eps)
 
@@ -175,11 +185,13 @@ def applied(op: Draft, constant: Value, affine: Affine) -> Value:
     assert tensor is not None
     if not affine.scales and not affine.shifts:
         return constant
-    if tensor.is_small:
+    if tensor.is_small and tensor.nbytes * affine.scale.size <= _MAX_PRODUCT:
         with np.errstate(all="ignore"):
             return rounded(op, tensor.array().astype(np.float64) * affine.scale + affine.shift, elem_type)
     if elem_type == TensorProto.FLOAT16:
         _require_half_range(tensor, affine)
+    elif (gain := abs(affine.scale).max()) > 1:  # A wider float loses too little by underflow to read it for that.
+        require(magnitude(tensor).largest <= np.finfo(dtype_of(elem_type)).max / gain, "a constant would overflow")
     result = op.Mul(constant, rounded(op, affine.scale, elem_type)) if affine.scales else constant
     return folded(op.Add(result, rounded(op, affine.shift, elem_type)) if affine.shifts else result)
 

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Array, Node, Value
 from onnxwright.patterns.algebra.guards import ends_fused_form, made_by
-from onnxwright.patterns.algebra.maps import Affine, channel_values, epsilon, is_inference
+from onnxwright.patterns.algebra.maps import Affine, channel_values, epsilon, is_inference, largest_shift
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.views import VIEWS
 
@@ -102,20 +102,28 @@ def _has_scalar_factor(node: Node) -> bool:
 
 @_routes("Add", "Sub")
 def _sum(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
-    if not affine.shifts:
-        yield {0: affine, 1: affine}
-        return
     for index in (1, 0):
         term = channel_values(node.inputs[index])
-        if term is not None and (made_by(node.inputs[1 - index], "MatMul") or _keeps_shift(term, affine, y)):
+        if term is not None and _joins_term(term, affine, y, is_bias=bool(made_by(node.inputs[1 - index], "MatMul"))):
             shift = -affine.shift if node.op == "Sub" and index else affine.shift
             yield {index: Affine(affine.scale, shift), 1 - index: affine.linear}
+        if term is not None:
+            return
+    if _scales_terms(y, affine):
+        yield {0: affine, 1: affine}
 
 
-def _keeps_shift(term: Array, affine: Affine, y: Value) -> bool:
-    """In `(1 - p) + 1e-9` the small term keeps a logarithm finite, and in `(x + 2**23) - 1` the large one rounds."""
-    step, shift = abs(term * affine.scale) * epsilon(y.elem_type), abs(affine.shift)
-    return bool(np.all((shift == 0) | (shift >= 64 * step)) and abs(term).max() * epsilon(y.elem_type) <= 1 / 8)
+def _joins_term(term: Array, affine: Affine, y: Value, is_bias: bool) -> bool:
+    """In `(1 - p) + 1e-9` the small term keeps a logarithm finite, and in `(x - 100) * 500` the large one cancels."""
+    sizes, shift = abs(term) * np.maximum(abs(affine.scale), 1), abs(affine.shift)
+    if not sizes.max() <= largest_shift(y.elem_type):
+        return False
+    return is_bias or bool(np.all((shift == 0) | (shift >= 64 * epsilon(y.elem_type) * abs(term * affine.scale))))
+
+
+def _scales_terms(y: Value, affine: Affine) -> bool:
+    """Whether the terms of a sum can take the map. In float16 they could overflow where the sum does not."""
+    return not affine.shifts and (y.elem_type != TensorProto.FLOAT16 or abs(affine.scale).max() <= 1)
 
 
 @_routes("Neg")
@@ -132,7 +140,7 @@ def _positively_homogeneous(op: Draft, node: Node, y: Value, affine: Affine) -> 
 
 @_routes("AveragePool", "GlobalAveragePool")
 def _average(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
-    if not affine.shifts and affine.axis in (0, 1 - y.rank):
+    if _scales_terms(y, affine) and affine.axis in (0, 1 - y.rank):
         yield {0: affine}
 
 
