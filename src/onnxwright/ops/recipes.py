@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -70,6 +71,11 @@ class Recipe(Computed):
         self.grain = self._method.grain
         self._kept: Array | None = None
         self._key: Hashable = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The method is made of closures, so it is planned anew."""
+        arguments = self.op, self.attrs, self.opset, self.inputs, self.output_count, self.output_index
+        return Recipe, arguments, (None, {"notes": self.notes})
 
     def compute(self, box: Box, reader: Reader) -> Array:
         if self._kept is not None:
