@@ -34,7 +34,8 @@ def our_attributes(attrs):
 
 
 def by_kernel(op, inputs, opset=18, outputs=1, **attrs):
-    return bind(op, our_attributes(attrs), opset, outputs)(*[None if x is None else frozen(x) for x in inputs])
+    kernel = bind(op, our_attributes(attrs), opset, outputs, fallback="::" in op)
+    return kernel(*[None if x is None else frozen(x) for x in inputs])
 
 
 def by_folding(op, inputs, opset=18, outputs=1, exact=False, **attrs):
@@ -45,10 +46,12 @@ def by_runtime(op, inputs, opset=18, outputs=1, **attrs):
     names = ["" if x is None else f"x{index}" for index, x in enumerate(inputs)]
     feeds = {name: np.array(x) for name, x in zip(names, inputs) if name}
     attrs = {name: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v for name, v in attrs.items()}
-    node = helper.make_node(op, names, [f"y{index}" for index in range(outputs)], **attrs)
+    domain, _, op = op.rpartition("::")
+    node = helper.make_node(op, names, [f"y{index}" for index in range(outputs)], domain=domain, **attrs)
     declared = [helper.make_tensor_value_info(name, elem_type_of(x.dtype), x.shape) for name, x in feeds.items()]
     graph = helper.make_graph([node], op, declared, list(map(helper.make_empty_tensor_value_info, node.output)))
-    return run(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), feeds)
+    opsets = [helper.make_opsetid(*entry) for entry in {domain: 1, "": opset}.items()]
+    return run(helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds)
 
 
 def assert_agree(actual, expected, exact=False, label=""):

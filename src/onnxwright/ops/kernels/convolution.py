@@ -13,10 +13,9 @@ from numpy.lib.stride_tricks import as_strided
 from onnxwright.ir import Array
 from onnxwright.ops.kernels.movement import padded
 from onnxwright.ops.kernels.products import centred, for_blas, matmul
-from onnxwright.ops.kernels.registry import kernel
+from onnxwright.ops.kernels.quantization import requantize
+from onnxwright.ops.kernels.registry import Ints, kernel
 from onnxwright.ops.kernels.windows import Window, shared_padding, windows
-
-Ints = tuple[int, ...] | None
 
 BUFFER_ELEMENTS = 1 << 17
 """Unfolded at once: they are still in the cache when the product reads them."""
@@ -177,6 +176,34 @@ def conv_integer(
     w_zero = None if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1))
     x, w = centred(x, x_zero, np.float64), centred(w, w_zero, np.float64)
     return conv(x, w, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides).astype(np.int32)
+
+
+@kernel("QLinearConv")
+def quantized_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    per_channel = (-1, *[1] * (x.ndim - 2))
+    sums = conv_integer(
+        x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides
+    )
+    if bias is not None:
+        sums += bias.reshape(per_channel)
+    return requantize(sums, (x_scale * w_scale / y_scale).reshape(per_channel), y_zero)
 
 
 @kernel("ConvTranspose", wide=True)

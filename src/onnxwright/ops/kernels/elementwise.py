@@ -136,6 +136,8 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any
         x = x.astype(str).astype(dtype if dtype.kind in "iu" else np.float64)
     elif x.dtype.isbuiltin != 1 and dtype.isbuiltin != 1:
         x = x.astype(np.float32)  # ml_dtypes does not convert between all of its own types
+    if x.dtype.kind == "f" and dtype.isbuiltin != 1 and "int" in dtype.name:
+        x = np.rint(x)  # Integers of less than a byte take the nearest, while all others truncate.
     if to == TensorProto.FLOAT8E8M0:
         return numpy_helper.to_float8e8m0(x, bool(saturate), round_mode)
     return numpy_helper.saturate_cast(x, dtype) if saturate and to in _FLOAT8 else x.astype(dtype)

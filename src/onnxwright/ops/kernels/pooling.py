@@ -10,10 +10,8 @@ import numpy as np
 from onnxwright.ir import Array
 from onnxwright.ops.kernels.movement import padded
 from onnxwright.ops.kernels.reductions import extremes
-from onnxwright.ops.kernels.registry import along, kernel
+from onnxwright.ops.kernels.registry import Ints, along, kernel
 from onnxwright.ops.kernels.windows import Window, windows
-
-Ints = tuple[int, ...] | None
 
 
 def _covered(x: Array, axes: list[Window], fill: Any) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxwright.ir import Array, dtype_of, elem_type_of
 from onnxwright.ops.kernels.elementwise import cast
+from onnxwright.ops.kernels.products import matmul_integer
 from onnxwright.ops.kernels.registry import along, axis_of, kernel, widened
 
 
@@ -53,6 +54,22 @@ def dequantize(
         result -= _spread(zero, x, axis, block_size).astype(np.float32)
     result *= _spread(scale, x, axis, block_size).astype(np.float32)
     return result.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+def requantize(sums: Array, factor: Array, zero: Array) -> Any:
+    """Sums of integer products in the steps of the result. The scales are one factor, as in onnxruntime."""
+    return quantize(np.asarray(sums.astype(np.float32) * factor), np.ones((), np.float32), zero)
+
+
+@kernel("QLinearMatMul")
+def quantized_matmul(
+    a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
+) -> Any:
+    a_scale = a_scale[:, None] if a_scale.ndim == 1 and a.ndim > 1 else a_scale
+    factor = widened(a_scale) * widened(b_scale) / widened(y_scale)
+    if "int" not in a.dtype.name or "int" not in b.dtype.name:
+        return requantize((a.astype(np.float32) - a_zero) @ (b.astype(np.float32) - b_zero), factor, y_zero)
+    return requantize(matmul_integer(a, b, a_zero, b_zero), factor, y_zero)
 
 
 @kernel("DynamicQuantizeLinear")

@@ -23,6 +23,9 @@ from onnxwright.ops.schemas import find_schema, is_understood
 Bound: TypeAlias = Callable[..., tuple[Any, ...]]
 """From a node's inputs (None for an omitted one) to its outputs."""
 
+Ints: TypeAlias = tuple[int, ...] | None
+"""A list attribute that may be absent."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 HALVES = frozenset({dtype_of(TensorProto.FLOAT16), dtype_of(TensorProto.BFLOAT16)})
@@ -32,17 +35,18 @@ _CACHED_ELEMENTS = 1 << 15
 COMMON_FAMILIES = ("elementwise", "activations", "movement", "indexing", "reductions", "products")
 RARE_FAMILIES = {
     "attention": "Attention RotaryEmbedding",
-    "convolution": "Conv ConvInteger ConvTranspose",
+    "convolution": "Conv ConvInteger ConvTranspose QLinearConv",
     "normalization": "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LpNormalization "
     "LRN RMSNormalization",
     "pooling": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
-    "quantization": "DequantizeLinear DynamicQuantizeLinear QuantizeLinear",
+    "quantization": "DequantizeLinear DynamicQuantizeLinear QLinearMatMul QuantizeLinear",
     "randomness": "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     "recurrent": "GRU LSTM RNN",
     "resizing": "Resize Upsample",
     "sequences": "ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct "
     "SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence",
 }
+_DOMAIN_FAMILIES = {"com.microsoft": "microsoft", "ai.onnx.ml": "classical"}
 _RARE_FAMILY_OF = {op: family for family, ops in RARE_FAMILIES.items() for op in ops.split()}
 
 KERNELS: dict[str, tuple[Callable[..., Any], bool]] = {}
@@ -104,7 +108,8 @@ def _call_wide(function: Callable[..., Any], *inputs: Any, **options: Any) -> An
 
 def _find(op: str) -> tuple[Callable[..., Any], bool] | None:
     if op not in KERNELS:
-        for family in (_RARE_FAMILY_OF[op],) if op in _RARE_FAMILY_OF else COMMON_FAMILIES:
+        rare = _RARE_FAMILY_OF.get(op) or _DOMAIN_FAMILIES.get(op.rpartition("::")[0])
+        for family in (rare,) if rare else COMMON_FAMILIES:
             import_module(f"{__package__}.{family}")
     return KERNELS.get(op)
 
@@ -114,9 +119,12 @@ def bind(
 ) -> Bound | None:
     """The function that a node computes, or None if there is no kernel for it or for one of its attributes.
 
-    With `fallback`, onnx's reference operators stand in for missing kernels. `opset` is that of the node's domain.
+    With `fallback`, other domains have kernels too, and onnx's reference operators stand in for missing ones. Folding
+    uses neither. `opset` is that of the node's domain.
     Without `quiet`, NumPy's warnings are the caller's to silence, which takes as long as a small kernel does.
     """
+    if "::" in op and not fallback:
+        return None
     # A seeded node keeps its own place in a random stream, and the cache should keep no weight alive.
     shared = "seed" not in attrs and op != "Constant"
     bound = (_bind if shared else _bind.__wrapped__)(op, attrs, opset, output_count)
@@ -135,16 +143,17 @@ def _call_quietly(bound: Bound, *inputs: Any, **options: Any) -> tuple[Any, ...]
 @lru_cache(maxsize=2048)
 def _bind(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | None:
     schema = find_schema(op, opset) if is_understood(opset) else None
-    found = schema and _find(op)
-    if not schema or not found:
+    found = _find(op) if schema or "::" in op else None
+    if not found:
         return None
     function, wide = found
     code = function.__code__
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = {name: formal.default for name, formal in schema.attributes.items() if formal.default is not None}
+    formals = schema.attributes if schema else {}
+    defaults = {name: formal.default for name, formal in formals.items() if formal.default is not None}
     if any(name not in parameters and value != defaults.get(name) for name, value in attrs.items()):
         return None
-    given = {**defaults, **attrs, "opset": opset, "output_count": output_count}
+    given = {"opset": opset, "output_count": output_count, **defaults, **attrs}
     if "generator" in parameters:
         seed = attrs.get("seed")
         given["generator"] = np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
