@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.parser
 from onnx import ModelProto
 
 from onnxwright.api import GraphOptimizer
-from onnxwright.api.rules import Rule
+from onnxwright.api.rules import Rule, every_rule, resolve
 from onnxwright.build import GraphBuilder
+from onnxwright.errors import ModelError
 from onnxwright.ir import Array, dtype_of
+from onnxwright.serde.formats import parse_text
 from onnxwright.verify.runtime import open_session
 
 SIZES = (0, 1, 2, 5)
@@ -22,16 +24,19 @@ _MAX_SIZE_CHOICES = 64
 _SPECIAL_VALUES = (0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan)
 
 
-def check_pattern(pattern: Rule, *examples: ModelProto | str, sizes: Sequence[int] = SIZES, fires: bool = True) -> None:
+def check_pattern(
+    pattern: Rule | str, *examples: ModelProto | str | PathLike[str], sizes: Sequence[int] = SIZES, fires: bool = True
+) -> None:
     """Raise `AssertionError` unless the pattern fires on each example, and leaves a valid model with the same outputs.
 
-    An example is a model, or one in ONNX's text syntax. Its symbolic dimensions take each of the `sizes`. With
+    An example is a proto, a `Path`, or ONNX's text syntax. Its symbolic dimensions take each of the `sizes`. With
     `fires=False` the examples are near misses, on which it must not fire.
     """
+    (pattern,) = resolve([pattern], every_rule() if isinstance(pattern, str) else ())
     if not examples:
         raise AssertionError(f"{pattern.name} was given no example")
     for number, example in enumerate(examples, 1):
-        source = onnx.parser.parse_model(example) if isinstance(example, str) else example
+        source = _load(example, number)
         builder = GraphBuilder(source)
         optimizer = GraphOptimizer(builder, [pattern])
         optimizer.optimize()
@@ -40,6 +45,15 @@ def check_pattern(pattern: Rule, *examples: ModelProto | str, sizes: Sequence[in
             verdict = f"did not fire ({'; '.join(statistics.rejections) or 'no match'})" if fires else "fired"
             raise AssertionError(f"{pattern.name} {verdict} on example {number}")
         check_same_outputs(source, builder.to_onnx(), sizes)
+
+
+def _load(example: ModelProto | str | PathLike[str], number: int) -> ModelProto:
+    if not isinstance(example, str):
+        return example if isinstance(example, ModelProto) else GraphBuilder(example).to_onnx()
+    try:
+        return parse_text(example.encode(), "onnxtxt")
+    except ModelError as error:
+        raise ModelError(f"example {number}: {error}") from None
 
 
 def check_same_outputs(

@@ -16,6 +16,7 @@ from onnxwright.build.literals import as_tensor
 from onnxwright.build.nodes import NodeMaker, Operand, suggest
 from onnxwright.errors import BuildError, ModelError
 from onnxwright.ir import UNKNOWN, Graph, Model, Node, Shape, Tensor, Type, Value, clone_graph
+from onnxwright.serde.attributes import constant_tensor
 from onnxwright.shapes import Inference, constant_type
 
 
@@ -100,15 +101,16 @@ class Author(NodeMaker):
         inference = self.inference
         try:
             names = None if outputs is None else self._output_names(outputs)
-            keywords.update(attributes or ())
-            for key, given in keywords.items():
-                if isinstance(given, _BODIES):
-                    keywords[key] = self._body(given)
+            if keywords or attributes:
+                keywords = self._keywords({**keywords, **(attributes or {})})
             domain = serde.standard_domain(domain) if domain else ""
-            node = self._make(op_type, self._operands(inputs), len(names) if names else None, domain, keywords)
+            node = self._assemble(op_type, self._operands(inputs), len(names) if names else None, domain, keywords)
             node.name, node.source = name or "", NodeProto(doc_string=doc_string) if doc_string else None
             self._name_outputs(node, names)
+            if node.op == "Constant":
+                node.output.const = constant_tensor(node.attrs)
             if (asked := question(node)) not in self._conforming:
+                self._check_schema(node)
                 inference.infer(node)  # Ours says more about sizes that do not fit, so it speaks first.
                 check_conformance(node, self.model)
                 self._conforming.add(asked)
@@ -119,12 +121,13 @@ class Author(NodeMaker):
             kind = type(error) if isinstance(error, BuildError) else BuildError
             raise kind(f"{op_type} node {label!r}: {error}") from None
         self._add_node(node)
-        for value in node.inputs:
-            if value and value.const and not value.producer and value not in value.graph.constants:
+        for value in node.inputs:  # Those made for arrays and numbers are not in any graph yet.
+            if value and value.producer is None and value.const and value not in value.graph.constants:
                 value.name = self._free_name("constant")
                 self._add_constant(value)
-        results = [value.name if value else "" for value in node.outputs]
-        return results[0] if len(results) == 1 else tuple(results)
+        if len(node.outputs) == 1:
+            return node.output.name
+        return tuple([value.name if value else "" for value in node.outputs])
 
     def make_output(self, name: str, elem_type: Any = None, shape: DeclaredShape = None) -> str:
         """Declare an output. What is not given is what inference found."""
@@ -190,14 +193,21 @@ class Author(NodeMaker):
         return self.value(name).type
 
     def _operands(self, inputs: Sequence[Operand]) -> list[Operand]:
+        if type(inputs) is not tuple and (isinstance(inputs, str) or not isinstance(inputs, Sequence)):
+            inputs = (inputs,)
         operands = []
-        for item in inputs if isinstance(inputs, (tuple, list)) else () if inputs is None else (inputs,):
+        for item in inputs:
             if isinstance(item, str):
                 item = (self._find(item) or self.value(item)) if item else None
             elif isinstance(item, (tuple, list)) and any(isinstance(part, str) for part in item):
                 raise BuildError(f"{item!r} is not one input: unpack names with *, and give strings as a NumPy array")
             operands.append(item)
         return operands
+
+    def _keywords(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: self._body(item) if isinstance(item, (Author, GraphProto)) else item for key, item in given.items()
+        }
 
     def _body(self, body: Author | GraphProto) -> Graph:
         if isinstance(body, Body):
@@ -213,19 +223,21 @@ class Author(NodeMaker):
     def _unused(self, name: object) -> str:
         if not isinstance(name, str) or not name:
             raise BuildError(f"{name!r} is not a name")
-        if self._find(name):
+        if self._find(name) is not None:
             raise BuildError(f"{name!r} is defined already")
         return str(name)
 
     def _free_name(self, stem: str, skipped: int = 0) -> str:
         name = f"{stem}_{len(self._values) + skipped}"
-        while name in self._values or self._find(name):
+        while self._find(name):
             name += "_"
         return name
 
     def _output_names(self, outputs: object) -> Sequence[str | None]:
         """None stands for any free name, and "" for an omitted output."""
-        names = [outputs] if isinstance(outputs, str) else list(outputs) if isinstance(outputs, Iterable) else []
+        if isinstance(outputs, str):
+            return [self._unused(outputs)]
+        names = list(outputs) if isinstance(outputs, Iterable) else []
         given = [self._unused(name) for name in names if name != ""]
         if len(set(given)) < len(given):
             raise BuildError(f"the outputs {names} repeat a name")
@@ -236,15 +248,11 @@ class Author(NodeMaker):
         raise BuildError(f"outputs must be a name, a sequence of names or a positive count, not {outputs!r}")
 
     def _name_outputs(self, node: Node, names: Sequence[str | None] | None) -> None:
+        if names and "" in names:
+            node.outputs = [None if name == "" else value for value, name in zip(node.outputs, names)]
         for index, value in enumerate(node.outputs):
-            name = names[index] if names else None
-            if value and name != "":
-                value.name = name or self._free_name(node.op_type, index)
-            else:
-                node.outputs[index] = None
-
-
-_BODIES = (Author, GraphProto)
+            if value is not None:
+                value.name = (names[index] if names else None) or self._free_name(node.op_type, index)
 
 
 class Body(Author):

@@ -83,7 +83,8 @@ class GraphBuilder(Author):
     def to_onnx(self, kind: str = "model") -> ModelProto | GraphProto:
         if kind not in ("model", "graph"):
             raise BuildError(f"a builder exports a 'model' or a 'graph', not {kind!r}")
-        proto = serde.to_proto(self._finished())
+        with serde.collection_paused():
+            proto = serde.to_proto(self._finished())
         return proto if kind == "model" else proto.graph
 
     def build_graph(self) -> GraphProto:
@@ -113,7 +114,7 @@ class GraphBuilder(Author):
         self.model.attach_node(node)
         for body in node.bodies:
             self.model.attach_graph(body)
-        for value in node.outputs:
+        for value in node.outputs:  # Before those of its bodies, which make way.
             if value is not None and self._values.setdefault(value.name, value) is not value:
                 self._add_value(value)
         self.model.give_names()

@@ -16,6 +16,7 @@ from onnxwright.ir import Array, MemoryTensor, OpaqueAttribute, Tensor, dtype_of
 from onnxwright.serde import tensor_from_proto
 
 _ELEM_TYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
+_STRING = TensorProto.STRING
 _NATURAL_TYPES = {"b": TensorProto.BOOL, "i": TensorProto.INT64, "f": TensorProto.FLOAT}
 
 
@@ -28,7 +29,7 @@ def as_elem_type(given: Any) -> int:
     if isinstance(given, str) and given == "float":
         raise BuildError("'float' has 32 bits in ONNX and 64 in NumPy: say 'float32' or 'float64'")
     try:
-        elem_type = int(given) if isinstance(given, Integral) else elem_type_of(np.dtype(given))
+        elem_type = int(given) if isinstance(given, (int, np.integer)) else elem_type_of(np.dtype(given))
     except (TypeError, ValueError, KeyError):
         elem_type = TensorProto.UNDEFINED
     if given is None or elem_type not in _ELEM_TYPES:
@@ -42,9 +43,9 @@ def as_tensor(given: Any, elem_type: int | None = None) -> Tensor:
         return given
     if isinstance(given, TensorProto):
         return tensor_from_proto(given)
-    if isinstance(given, np.ndarray | np.generic):
+    if isinstance(given, (np.ndarray, np.generic)):
         array = np.array(given, object if given.dtype.kind in "US" else given.dtype.newbyteorder("="), order="C")
-        if as_elem_type(array.dtype) == TensorProto.STRING and not all(isinstance(x, str | bytes) for x in array.flat):
+        if as_elem_type(array.dtype) == _STRING and not all(isinstance(x, str | bytes) for x in array.flat):
             raise BuildError("an array of objects must hold only strings")
         return MemoryTensor.of(array)
     if type(given) is int or (type(given) in (list, tuple) and all(type(item) is int for item in given)):
@@ -70,7 +71,7 @@ def _numbers(given: Any, elem_type: int | None) -> Array:
     with np.errstate(all="ignore"):
         array: Array = natural.astype(dtype_of(elem_type))
     fits = np.isfinite(array) == np.isfinite(natural) if array.dtype.kind in "fV" else array == natural
-    if not np.all(fits):
+    if not fits.all():
         raise BuildError(f"{given!r} does not fit the type {type_name(elem_type)}")
     return array
 

@@ -40,6 +40,18 @@ class NodeMaker:
         raise NotImplementedError
 
     def _make(
+        self, op_type: str, operands: Sequence[Operand], count: int | None, domain: str, keywords: Mapping[str, Any]
+    ) -> Node:
+        node = self._assemble(op_type, operands, count, domain, keywords)
+        self._check_schema(node)
+        return node
+
+    def _check_schema(self, node: Node) -> None:
+        elem_types = tuple([value and value.type.elem_type for value in node.inputs])
+        opset = self.model.opsets[node.domain]
+        _check_call(node.op_type, opset, node.domain, elem_types, node.attrs, len(node.bodies), len(node.outputs))
+
+    def _assemble(
         self,
         op_type: str,
         operands: Sequence[Operand],
@@ -73,9 +85,6 @@ class NodeMaker:
             attrs = attributes({"num_outputs": output_count, **attrs})
             if attrs["num_outputs"] != output_count:
                 raise BuildError(f"num_outputs is {attrs['num_outputs']}, but there are {output_count} outputs")
-        if schema:
-            elem_types = tuple([value and value.type.elem_type for value in inputs])
-            _check_call(op_type, opset, domain, elem_types, attrs, len(bodies), output_count)
         graph = self.graph
         outputs = [Value(op_type, graph)] if output_count == 1 else [Value(op_type, graph) for _ in range(output_count)]
         return Node(graph, op_type, inputs, outputs, attrs, domain, bodies)
@@ -160,7 +169,7 @@ def _output_count(
         if not isinstance(count, int) or not count:
             raise BuildError("say how many pieces with outputs=")
         return count
-    return max(schema.output_counts.start, 1)
+    return schema.output_counts.start or 1
 
 
 def _span(counts: range) -> str:
@@ -181,7 +190,8 @@ def _check_call(
 ) -> None:
     """An element type is None for an omitted input, and 0 where it is unknown."""
     schema = find_schema(op_type, opset, domain)
-    assert schema is not None
+    if schema is None:
+        return
     if len(elem_types) not in schema.input_counts:
         raise BuildError(f"{op_type} takes {_span(schema.input_counts)} inputs, not {len(elem_types)}")
     if output_count not in schema.output_counts:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from runpy import run_path
+from traceback import extract_tb
 from typing import Any, TypeVar
 
 import click
@@ -23,15 +25,17 @@ def pairs(flag: str, name: str, form: str, convert: Callable[[str], Any], help: 
     """A repeatable `--flag NAME=VALUE`, given to the command as a dictionary."""
 
     def parse(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for text in texts:
             key, _, value = text.rpartition("=")
             try:
                 if not key:
                     raise ValueError(text)
-                found[key] = convert(value)
+                converted = convert(value)
             except ValueError:
                 raise UsageError(f"{flag} takes {form}, not {text!r}") from None
+            if found.setdefault(key, converted) != converted:
+                raise UsageError(f"{flag} gives {key!r} two different values")
         return found
 
     return click.option(flag, name, multiple=True, metavar=form, callback=parse, help=help)
@@ -51,17 +55,26 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 def _load_rules(context: click.Context, parameter: click.Parameter, paths: Sequence[Path]) -> list[Rule]:
     rules: list[Rule] = []
-    for path in paths:
-        try:
-            names = run_path(str(path), run_name=path.stem + "_patterns")
-        except Exception as error:
-            cause = error if isinstance(error, OnnxwrightError) else f"{type(error).__name__}: {error}"
-            raise UsageError(f"cannot load patterns from {path}: {cause}") from None
+    for path in dict.fromkeys(paths):
+        names = _run(path)
         found = [rule for rule in names.values() if isinstance(rule, Pattern | Pass) and not isinstance(rule, type)]
         if not found:
             raise UsageError(f"{path} defines no pattern: decorate a function with @onnxwright.pattern(...)")
         rules += found
-    return rules
+    return list({id(rule): rule for rule in rules}.values())
+
+
+def _run(path: Path) -> dict[str, Any]:
+    """What a file defines. Like a script, it can import the modules beside it."""
+    if not path.is_file():
+        raise UsageError(f"cannot load patterns from {path}: there is no such file")
+    sys.path.append(str(path.resolve().parent))
+    try:
+        return run_path(str(path), run_name=path.stem + "_patterns")
+    except (Exception, SystemExit) as error:
+        lines = [f", line {frame.lineno}" for frame in extract_tb(error.__traceback__) if Path(frame.filename) == path]
+        cause = error if isinstance(error, OnnxwrightError) else f"{type(error).__name__}: {error}"
+        raise UsageError(f"cannot load patterns from {path}{''.join(lines[-1:])}: {cause}") from None
 
 
 patterns_option = click.option(

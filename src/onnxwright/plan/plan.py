@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, NamedTuple, overload
 
@@ -37,13 +37,11 @@ class NodeTime(NamedTuple):
 def build_plan(model: Source, *, base_dir: str | PathLike[str] | None = None) -> Plan:
     """The plan of a model file or proto, which is never changed. `base_dir` is where a proto's external data is."""
     try:
-        builder = GraphBuilder(model, base_dir=base_dir) if model is not None else None
+        builder = GraphBuilder(model, base_dir=base_dir)
     except (CyclicGraphError, UnresolvedInputError):
         raise
     except (ModelError, UsageError) as error:
         raise BuildError(str(error)) from error
-    if builder is None:
-        raise BuildError("a model must be a path or a ModelProto, not None")
     for value, tensor in stored(builder.graph).items():
         if tensor.elem_type not in KNOWN_ELEM_TYPES:
             raise BuildError(f"the weight {value.name!r} has the unknown element type {tensor.elem_type}")
@@ -129,10 +127,12 @@ class Plan:
         graph = self._builder.graph
         if outputs is None:
             outputs = [value.name for value in graph.outputs]
-        names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        names = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else (outputs,)
+        if not all(isinstance(name, str) for name in names):
+            raise UsageError(f"outputs must be the names of tensors, not {outputs!r}")
+        given = arguments(graph, feeds, self._weights)
         if profile and (gone := [name for name in names if name not in _tensors(graph)]):
             raise UsageError(f"no node of the execution order computes {gone[0]!r}, so that run cannot be profiled")
-        given = arguments(graph, feeds, self._weights)
         seconds: dict[Node, float] = {}
         with np.errstate(all="ignore"):
             results = owned(self._program(names).run(given, seconds if profile else None), set())

@@ -11,7 +11,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, TensorProto, serialization
 
-from onnxwright.errors import ModelError
+from onnxwright.errors import ModelError, UsageError
 from onnxwright.serde import wire
 from onnxwright.serde.protos import find_all, too_deep
 from onnxwright.serde.skeleton import TruncatedError, read_skeleton
@@ -26,6 +26,13 @@ _OTHER_FILES = {
     b"<!doctype html": "it is a web page, not an ONNX model",
     b"<html": "it is a web page, not an ONNX model",
 }
+
+
+def check_path(path: object, rule: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{rule}, not {type(path).__name__}")
+    if "\0" in os.fspath(path):
+        raise UsageError(f"{path!r} is not a path")
 
 
 def text_format(path: Path) -> str | None:
@@ -43,12 +50,12 @@ def read_file(path: Path, origin: Origin) -> ModelProto:
             if not stat.S_ISREG(status.st_mode):  # a pipe, which cannot be read twice
                 data = file.read(wire.MAX_MESSAGE_BYTES)
                 _check_start(data[:64])
-                return _parse_text(data, name) if name else ModelProto.FromString(data)
+                return parse_text(data, name) if name else ModelProto.FromString(data)
             origin.file = SourceFile(path.resolve(), status)
             _check_start(file.read(64))
             file.seek(0)
             if name:
-                return _parse_text(file.read(), name)
+                return parse_text(file.read(), name)
             return ModelProto.FromString(read_skeleton(file, status.st_size))
     except OSError as error:
         raise ModelError(f"it cannot be read: {error.strerror}") from error
@@ -68,7 +75,7 @@ def _check_start(start: bytes) -> None:
             raise ModelError(problem)
 
 
-def _parse_text(data: bytes, name: str) -> ModelProto:
+def parse_text(data: bytes, name: str) -> ModelProto:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that the format is experimental
@@ -84,7 +91,7 @@ def to_text(proto: ModelProto, name: str) -> bytes:
     """ONNX's own syntax leaves out what it cannot express, such as sparse tensors, so it is read back and compared."""
     with suppress(ModelError, UnicodeDecodeError):
         text: bytes = serialization.registry.get(name).serialize_proto(proto)
-        if name != "onnxtxt" or _data_of(_parse_text(text, name)) == _data_of(proto):
+        if name != "onnxtxt" or _data_of(parse_text(text, name)) == _data_of(proto):
             return text
     raise OSError(f"the {name} format cannot hold this model's tensors or strings exactly; use .textproto or .onnx")
 

@@ -13,9 +13,9 @@ from sys import intern
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from onnxwright.errors import LimitError, ModelError, UsageError
+from onnxwright.errors import LimitError, ModelError
 from onnxwright.ir import Model
-from onnxwright.serde.formats import read_file
+from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
 from onnxwright.serde.reader import Reader, standard_domain
 from onnxwright.serde.storage import LoadedModel, Origin
@@ -31,8 +31,7 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
     if isinstance(source, ModelProto):
         with naming_faults(source):
             return _build(source, copy_without(source.graph, "initializer"), Origin(folder))
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"a model must be a path or a ModelProto, not {type(source).__name__}")
+    check_path(source, "a model must be a path or a ModelProto")
     path = Path(source)
     try:
         origin = Origin(folder or Path(os.path.realpath(path.parent)))

@@ -25,8 +25,8 @@ _MAX_ITEMS = 16
 _MAX_CHARACTERS = 200
 
 
-def pretty_onnx(model: ModelProto | GraphProto | FunctionProto | Model | str | os.PathLike[str]) -> str:
-    """The text of a model, graph or function, with attributes and subgraphs, and without shape notes or weights."""
+def pretty_onnx(model: ModelProto | GraphProto | FunctionProto | NodeProto | Model | str | os.PathLike[str]) -> str:
+    """The text of a model or of a part of one, with attributes and subgraphs, and without shape notes or weights."""
     if isinstance(model, Model | str | os.PathLike):
         return pretty_model(model)
     if isinstance(model, ModelProto):
@@ -35,7 +35,9 @@ def pretty_onnx(model: ModelProto | GraphProto | FunctionProto | Model | str | o
         return _text(_graph(model))
     if isinstance(model, FunctionProto):
         return _text(_function(model))
-    raise UsageError(f"cannot print a {type(model).__name__}: it is no model, graph or function")
+    if isinstance(model, NodeProto):
+        return _text(_node(model, ""))
+    raise UsageError(f"cannot print a {type(model).__name__}: it is no model, graph, function or node")
 
 
 def pretty_model(model: Model | str | os.PathLike[str]) -> str:

@@ -17,7 +17,7 @@ from typing import TypeAlias
 from onnxwright.errors import OnnxwrightError, SaveError
 from onnxwright.ir import Model
 from onnxwright.serde import wire
-from onnxwright.serde.formats import read_file, text_format, to_text
+from onnxwright.serde.formats import check_path, read_file, text_format, to_text
 from onnxwright.serde.storage import CHUNK_BYTES, LoadedModel, Origin, SourceFile
 from onnxwright.serde.tensors import external_tensors
 from onnxwright.serde.wire import Piece
@@ -32,7 +32,10 @@ def save(model: Model, path: str | os.PathLike[str], progress: Progress | None =
 
     Weights go to the file `<name>.data` beside it if the source had external data, or if they pass 2 GB.
     """
+    check_path(path, "an output must be a path")
     try:
+        if os.fspath(path).endswith(("/", os.sep)):
+            raise OSError("it is a folder; name a file in it")
         with ExitStack() as cleanup:
             _Save(model, Path(path), progress, cleanup).run()
     except OSError as error:
@@ -42,9 +45,9 @@ def save(model: Model, path: str | os.PathLike[str], progress: Progress | None =
 
 
 def stored_size(path: Path) -> int:
-    """The bytes of a model's file and of its data files."""
-    files = {path.resolve(), *((path.parent / location).resolve() for location in _locations(path))}
-    return sum(file.stat().st_size for file in files)
+    """The bytes of a model's file and of its data files, as far as they are there."""
+    files = [path, *(path.parent / location for location in _locations(path))]
+    return sum(map(os.path.getsize, {os.path.realpath(file) for file in files if os.path.isfile(file)}))
 
 
 def _is_same(first: Path, second: Path) -> bool:

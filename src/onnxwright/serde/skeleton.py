@@ -45,7 +45,8 @@ def read_skeleton(file: BinaryIO, length: int) -> bytes:
 def _message(file: BinaryIO, kind: str, start: int, stop: int, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise too_deep()
-    parts, holds, read_header = [], _HOLDS[kind], wire.read_header
+    parts: list[bytes] = []
+    holds, read_header = _HOLDS[kind], wire.read_header
     while start < stop:
         # A header that starts within the first CUT_BYTES is whole, and a large field is the last to start there.
         file.seek(start)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
+from typing import cast
 
 import numpy as np
 from google.protobuf.message import Message
@@ -170,7 +171,7 @@ def encode_external(tensor: Tensor, name: str, location: str, offset: int) -> by
 def fill_tensor(proto: TensorProto, tensor: Tensor, name: str) -> TensorProto:
     """Make an empty proto hold the tensor. It is set and not parsed, since protobuf parses no more than 2 GB."""
     head, *raw_data = encode_tensor(tensor, name)
-    proto.MergeFromString(wire.join([head]))
+    proto.MergeFromString(cast(bytes, head))
     if raw_data:
         proto.raw_data = wire.join([tensor])
     return proto

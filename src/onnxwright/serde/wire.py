@@ -38,27 +38,30 @@ def integer(number: int, value: int) -> bytes:
     return varint(number << 3) + varint(value % 2**64)
 
 
-class _Headers(dict[tuple[int, int], bytes]):
-    """The start of a delimited field, by its number and length."""
+class _Headers(dict[int, bytes]):
+    """The starts of the delimited fields with one number, by their length."""
 
-    def __missing__(self, key: tuple[int, int]) -> bytes:
-        number, length = key
-        header = varint(number << 3 | DELIMITED) + varint(length)
+    def __init__(self, number: int) -> None:
+        self._tag = varint(number << 3 | DELIMITED)
+
+    def __missing__(self, length: int) -> bytes:
+        header = self._tag + varint(length)
         if length < 4096:
-            self[key] = header
+            self[length] = header
         return header
 
 
-_headers = _Headers()
+_headers = [_Headers(number) for number in range(32)]
+"""For the numbers that onnx.proto has."""
 
 
 def field(number: int, payload: bytes) -> bytes:
-    return _headers[number, len(payload)] + payload
+    return _headers[number][len(payload)] + payload
 
 
 def text(number: int, value: str) -> bytes:
     payload = value.encode()
-    return _headers[number, len(payload)] + payload
+    return _headers[number][len(payload)] + payload
 
 
 def size(pieces: Iterable[Piece]) -> int:
@@ -66,7 +69,7 @@ def size(pieces: Iterable[Piece]) -> int:
 
 
 def nest(number: int, pieces: list[Piece]) -> list[Piece]:
-    return [_headers[number, size(pieces)], *pieces]
+    return [_headers[number][size(pieces)], *pieces]
 
 
 def merge(pieces: Iterable[Piece]) -> list[Piece]:

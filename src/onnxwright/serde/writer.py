@@ -97,12 +97,15 @@ class Writer:
 
     def node(self, node: Node, name: str) -> bytes | list[Piece]:
         """Most nodes hold no weights, and are plain bytes."""
-        parts = [text(1, value.name if value else "") for value in node.inputs]
-        parts += [text(2, value.name if value else "") for value in node.outputs]
+        parts = []
+        for value in node.inputs:
+            parts.append(text(1, value.name if value else ""))
+        for value in node.outputs:
+            parts.append(text(2, value.name if value else ""))
         if name:
             parts.append(text(3, name))
         parts.append(text(4, node.op_type))
-        head, tail = b"".join(parts), _node_tail(node)
+        head, tail = b"".join(parts), _node_tail(node) if node.source is not None or node.domain else b""
         attributes = self._attributes.get(node.attrs)
         if attributes is not None and not node.bodies:
             return head + attributes + tail
