@@ -26,6 +26,9 @@ def fix_inputs(
 ) -> Patch | None:
     """The patch that fixes input sizes and records assumptions, or None if there is nothing to change."""
     facts = [assume] if isinstance(assume, str) else list(assume or ())
+    for option, given in (("dims", dims), ("shapes", shapes)):
+        if given and not isinstance(given, Mapping):
+            raise UsageError(f"{option} must be a dictionary by name, not a {type(given).__name__}")
     if not (dims or shapes or facts):
         return None
     graph, known = model.graph, _input_symbols(model)
