@@ -1,9 +1,9 @@
-"""CPU time of the region pass for each node, on graphs of two sizes: python benchmarks/layout.py [NODES]"""
+"""CPU time of the pass that chooses the order of axes, in µs for each node."""
 
-import sys
 import time
 
 import numpy as np
+from measure import row
 
 from onnxwright import GraphBuilder
 from onnxwright.layout import ChooseAxisOrder
@@ -30,7 +30,7 @@ def nothing_to_gain(op, x, weight, scale):
     )
 
 
-def measure(layer, nodes):
+def _per_node(layer, nodes):
     g = GraphBuilder()
     x = g.inp("x", np.float32, ["n", 3, 3, 3])
     constants = g.init(np.ones((3, 3, 1, 1), np.float32)), g.init(np.ones(3, np.float32))
@@ -42,9 +42,9 @@ def measure(layer, nodes):
     return (time.process_time() - start) / nodes * 1e6
 
 
-if __name__ == "__main__":
-    largest = int(sys.argv[1]) if sys.argv[1:] else 100_000
-    for layer in (no_transposes, many_regions, one_region, nothing_to_gain):
+def run(models, folder, options):
+    sizes = (10_000, 100_000, 1_000_000)[: 3 if options.million else 2]
+    row("graph", *(f"{nodes:,}" for nodes in sizes))
+    for layer in (no_transposes, nothing_to_gain, many_regions, one_region):
         with collection_paused():
-            figures = [f"{measure(layer, nodes):5.1f} µs at {nodes:,}" for nodes in (largest // 10, largest)]
-        print(f"{layer.__name__:16}", *figures, sep="   ")
+            row(layer.__name__, *(_per_node(layer, nodes) for nodes in sizes))

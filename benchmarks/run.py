@@ -10,7 +10,7 @@ from pathlib import Path
 
 from optimizers import TOOLS
 
-SECTIONS = ("optimizers", "shapes", "authoring", "features", "plan", "scale")
+SECTIONS = ("optimizers", "shapes", "authoring", "features", "plan", "layout", "scale")
 
 
 def main():

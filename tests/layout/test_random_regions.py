@@ -27,7 +27,8 @@ class RandomRegion:
         self.rng = rng = np.random.default_rng(seed)
         self.opset = int(rng.choice([9, 11, 13, 18, 21]))
         self.g = g = GraphBuilder(opsets={"": self.opset})
-        shape = [int(size) for size in rng.choice([1, 2, 3, 4, 6], rng.integers(2, 5))]
+        sizes = [4] if rng.random() < 0.2 else [1, 2, 3, 4, 6]  # In a cube, only the values show a wrong order.
+        shape = [int(size) for size in rng.choice(sizes, rng.integers(2, 5))]
         self.is_static = rng.random() < 0.6
         if not self.is_static:
             shape[rng.integers(len(shape))] = "n"
