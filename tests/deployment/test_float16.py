@@ -74,6 +74,21 @@ def test_what_may_not_fit_stays_in_float32(formula, scale, expected):
     assert_close(source, model, {"x": random_feeds(source)["x"] * np.float32(scale)})
 
 
+@pytest.mark.parametrize("opset", [18, 23])
+def test_a_residual_stream_before_an_rms_normalization_stays(opset):
+    stream = "s = Add(x, MatMul(Relu(t), Mul(w, 50)))\n"
+    norm = "y = MatMul(Div(s, Sqrt(Add(ReduceMean(Pow(s, 2.0), axes=[1]), 1e-6))), w)"
+    source = build(PRODUCT + stream + norm, opset)
+    model = halved(source)
+    assert in_float16(model) == ["MatMul", "Relu", "MatMul"]
+    assert_close(source, model, {"x": random_feeds(source)["x"] * np.float32(1000)})
+
+
+def test_gelu_and_softmax_stay_whole_in_float32():
+    source = build(PRODUCT + "y = Mul(Mul(t, 0.5), Add(Erf(Div(t, 1.4142135)), 1))\ny2 = Softmax(t)")
+    assert in_float16(halved(source)) == ["MatMul"]
+
+
 def test_positions_keep_their_digits():
     source = build("positions: int64[n,1]\nrates: const T[1,4]\ny = Sin(MatMul(Cast(positions, to=T), rates))")
     assert_close(source, halved(source), {"positions": np.array([[4097], [70001]])})
@@ -137,13 +152,18 @@ def test_real_exports(name):
     source = onnx.load(MODELS / f"{name}.onnx")
     model = halved(source)
     stored = [sum(len(tensor.raw_data) for tensor in m.graph.initializer) for m in (model, optimize(source).to_onnx())]
-    assert stored[0] < 0.6 * stored[1]
+    assert stored[0] < 0.7 * stored[1]
     assert_close(source, model, dict(np.load(MODELS / f"{name}.feeds0.npz")), reference=False)
 
 
 def test_a_node_on_small_constants_alone_stays():
     source = build("x: T[n,m]\ny = Expand(float([0.1]), Shape(x))")
     assert in_float16(halved(source)) == []
+
+
+def test_a_node_that_the_runtime_folds_stays():
+    resized = "Resize(w, None, float([1, 1, 4, 4]), mode='cubic')"
+    assert in_float16(halved(build(f"x: T[1,64,64,64]\nw: const T[1,64,16,16]\ny = Add(x, {resized})"))) == []
 
 
 def test_random_graphs_stay_valid_and_settle():

@@ -59,8 +59,21 @@ def targeted(source, *sizes, **options):
 )
 @pytest.mark.parametrize("opset", [9, 18])
 def test_winograd_crops_and_pads_partial_tiles(sizes, kernel, pads, opset):
-    text = f"x: T[n,192,{sizes}]\nw: const T[200,192,{kernel}]\nb: const T[200]\ny = Conv(x, w, b, pads={pads})"
+    text = f"x: int8[n,192,{sizes}]\nw: const T[200,192,{kernel}]\nb: const T[200]\n"
+    text += f"y = Conv(Cast(x, to=T), w, b, pads={pads})"
     assert "WinogradConvolution" in targeted(build(text, opset), {"n": 0}, {"n": 2})
+
+
+def test_winograd_rounds_each_filter_by_its_own_size():
+    source = build(
+        "x: int8[1,128,260]\nw: const T[128,128,5]\nrng = np.random.default_rng(0)\n"
+        "powers = rng.uniform(-4, 4, (128, 1, 1)) + rng.uniform(-4, 4, (128, 1)) + rng.uniform(-4, 4, 5)\n"
+        "y = Conv(Cast(x, to=T), Mul(w, float(10**powers)))"
+    )
+    model, feeds = optimize(source, target="onnxruntime").to_onnx(), random_feeds(source)
+    assert "Conv" not in op_types(model)
+    (want,), (got,) = run(source, feeds), run(model, feeds)
+    assert (np.abs(got - want).max(axis=2) < 2e-5 * np.abs(want).max(axis=2)).all()
 
 
 def random_waveform_network(rng):
@@ -101,7 +114,7 @@ def test_the_opset_stays_if_a_kernel_would_be_missing_or_nothing_gains(text):
 
 
 def test_float16_gets_no_winograd():
-    source = build("x: T[1,128,260]\nw: const T[128,128,5]\ny = Conv(Exp(x), w)")
+    source = build("x: int32[1,128,260]\nw: const T[128,128,5]\ny = Conv(Cast(x, to=T), w)")
     assert "Conv" in op_types(optimize(source, target="onnxruntime", dtype="float16").to_onnx())
 
 

@@ -121,7 +121,12 @@ CASES = {
         16,
         IMAGE + "g: const float[1,2,2,2]\ny0 = GridSample(x, g)\ny1 = GridSample(x, g, mode='bicubic')",
     ),
-    "group_norm": (18, "x: float[2,6,3]\ns: const float[2]\ny = GroupNormalization(x, s, Neg(s), num_groups=2)"),
+    "group_norm": (
+        18,
+        """main (float[2,6,3] x) => (float[2,6,3] y) <float[2] s = {0.5, 2}, float[2] b = {1, -3}> {
+            y = GroupNormalization<num_groups=2>(x, s, b)
+        }""",
+    ),
 }
 
 
@@ -189,7 +194,9 @@ def test_what_is_in_the_way_is_named(opset, nodes, options, message):
         optimize(parse(f"main (float[2] x) => (float[2] y) {{ {nodes} }}", opset), **options)
 
 
-@pytest.mark.parametrize("text", ["x: int64[2]\ny = Relu(x)", "x: double[2]\ny = Softplus(x)"])
+@pytest.mark.parametrize(
+    "text", ["x: int64[2]\ny = Relu(x)", "x: double[2]\ny = Softplus(x)", "x: int32[2]\ny = PRelu(x, x)"]
+)
 def test_highest_opset_knows_what_only_runs_in_18(text):
     source = build(text, 18)
     check_same_outputs(source, source)

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -83,10 +84,56 @@ def test_a_row_of_the_lowest_number_is_not_zeroed(type_name):
         type_name,
     )
     fused, feeds = optimize(source).to_onnx(), random_feeds(source)
-    feeds["q"] *= 0.1
     feeds["mask"][0] = np.finfo(feeds["mask"].dtype).min
     assert "Attention" in op_types(fused)
     np.testing.assert_allclose(run(fused, feeds)[0], run(source, feeds)[0], atol=2e-2)
+
+
+HIDING = """
+raw: float[2,3,4]
+past: float[2,2,1,2]
+added: float[3,3]
+seen: bool[3,3]
+gain: const float[4]
+wq: const float[4,4]
+wk: const float[4,4]
+wv: const float[4,4]
+x = LayerNormalization(raw, gain)
+q = Transpose(Reshape(MatMul(x, wq), [2, 3, 2, 2]), perm=[0, 2, 1, 3])
+k = Transpose(Reshape(MatMul(x, wk), [2, 3, 2, 2]), perm=[0, 2, 1, 3])
+v = Transpose(Reshape(MatMul(x, wv), [2, 3, 2, 2]), perm=[0, 2, 1, 3])
+p = MatMul(q, Transpose(k, perm=[0, 1, 3, 2]))
+w = Softmax(Where(seen, p, float(-inf)))
+y = MatMul(Where(IsNaN(w), 0, w), v)
+"""
+ONLY_GUARD = ("Where(seen, p, float(-inf))", "p")
+CACHED_KEY = ("p = ", "k = Concat(past, Slice(k, starts=[1], ends=[3], axes=[2]), axis=2)\np = ")
+UNNORMALIZED = ("LayerNormalization(raw, gain)", "raw")
+MIXED_BATCH = ("p = ", "k = Transpose(k, perm=[1, 0, 2, 3])\np = ")
+
+
+@pytest.mark.parametrize(
+    ("changes", "left"),
+    [
+        ([], set()),
+        ([ONLY_GUARD], set()),
+        ([("Where(seen, p, float(-inf))", "Add(p, added)")], {"IsNaN"}),
+        *[([ONLY_GUARD, change], {"IsNaN"}) for change in (CACHED_KEY, UNNORMALIZED, MIXED_BATCH)],
+        *[([change], {"Softmax", "IsNaN"}) for change in (CACHED_KEY, UNNORMALIZED, MIXED_BATCH)],
+    ],
+)
+def test_what_hides_nan_goes_only_where_it_is_idle(changes, left):
+    text = HIDING
+    for change in changes:
+        text = text.replace(*change)
+    source = build(text, 23)
+    fused = optimize(source).to_onnx()
+    assert {"Softmax", "IsNaN"} & set(op_types(fused)) == left
+    before, after = session(source), session(fused)
+    for name, number in product(("raw", "past", "added"), (np.nan, np.inf, -np.inf, 1e18, 1e25)):
+        feeds = random_feeds(source)
+        feeds[name].flat[1] = number
+        np.testing.assert_allclose(after.run(None, feeds)[0], before.run(None, feeds)[0], 1e-4, 1e-4)
 
 
 def generate(model, steps):

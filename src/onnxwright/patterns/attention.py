@@ -7,29 +7,24 @@ they also serve a model that was exported with the operator.
 from __future__ import annotations
 
 from math import sqrt
-from typing import NamedTuple
 
-from onnxwright.dim import Dim
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
 from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
-from onnxwright.patterns.transformers.axes import HEADS, PICKED, Step, results, sources, transposed, without_repeats
+from onnxwright.patterns.transformers.axes import HEADS, results, transposed, without_repeats
 from onnxwright.patterns.transformers.blocks import SECOND_PRODUCT, find_block
-from onnxwright.patterns.transformers.fusing import fused_attention
+from onnxwright.patterns.transformers.fusing import fused_attention, require_kernel
 from onnxwright.patterns.transformers.reading import (
-    FUSED_TYPES,
     counted,
     made_once,
-    operands,
     padded,
     read_by,
     unscaled,
     unviewed,
 )
+from onnxwright.patterns.transformers.tokens import TRANSPOSE_COST, VIEW_COST, by_token, cost, split_heads, token_shape
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
-
-_VIEW_COST, _TRANSPOSE_COST = 1, 2
 
 
 @pattern(SECOND_PRODUCT, opset=23, rounds=True, shared=True, grows=True)
@@ -130,7 +125,7 @@ def fold_scale_into_attention(op: Draft, root: Node, q: Value, k: Value) -> tupl
     if queries is q and keys is k:
         return None
     width = q.shape[-1] // (root.attrs["q_num_heads"] if q.rank == 3 else 1)
-    require(q.elem_type in FUSED_TYPES, "the scale would lose digits")
+    require_kernel(op, root)
     require_smooth_readers(op, root.output)
     scale = (root.attrs.get("scale") or 1 / sqrt(counted(width, "a head's entries"))) * query_scale * key_scale
     require(1e-30 < scale < 1e30, "the scale is not positive")
@@ -147,6 +142,7 @@ def share_key_heads(op: Draft, root: Node, q: Value, k: Value, v: Value) -> tupl
     """Attention(q, k with each head repeated, v likewise) = Attention(q, k, v)"""
     if q.rank != 4 or root.input(4) or any(root.outputs[1:3]) or not (found := without_repeats(op, k, v)):
         return None
+    require_kernel(op, root)
     return op.rebuild(root, q, *found, *root.inputs[3:], kv_num_heads=None, q_num_heads=None)  # type: ignore[no-any-return]
 
 
@@ -161,6 +157,7 @@ def fold_cache_into_attention(
 ) -> dict[Value, Value]:
     """Attention(q, Concat(past, k), Concat(past, v)) = Attention(q, k, v, with the past), which also gives the two"""
     require(q.rank == 4 and not any(root.inputs[4:]) and not any(root.outputs[1:]), "it has a cache already")
+    require_kernel(op, root)
     require(k is not v and k.graph is v.graph is root.graph, "the cache is not the block's own")
     windows = [root.attrs.get(name, -1) for name in ("left_window_size", "right_window_size")]
     require(not root.attrs.get("is_causal") and windows == [-1, -1], "a past would shift its causal mask or window")
@@ -171,27 +168,20 @@ def fold_cache_into_attention(
     return dict(zip((root.output, k, v), outputs))
 
 
-class _ByToken(NamedTuple):
-    """A tensor as [batch, length, heads * width]."""
-
-    value: Value
-    saved: int
-    """How much less that costs than [batch, heads, length, width]."""
-
-
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
 def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Value) -> dict[Value, Value] | None:
     """Attention on [batch, length, heads * width] splits and joins the heads itself"""
     if q.rank != 4:
         return None
+    require_kernel(op, root)
     heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (q, k))
     require(root.input(4) or not any(root.outputs[1:3]), "it gives a cache without taking one")
-    inputs = [_by_token(op, value) for value in (q, k, v)]
-    joined, saved, passed = None, -_VIEW_COST - _TRANSPOSE_COST, -_cost(root.output)
+    inputs = [by_token(op, value) for value in (q, k, v)]
+    joined, saved, passed = None, -VIEW_COST - TRANSPOSE_COST, -cost(root.output)
     for step in results(op, root.output):
-        passed += _cost(step.value)
+        passed += cost(step.value)
         if step.is_ordered(0, 2, 1, 3):
-            joined, saved = step.value, passed - _VIEW_COST * (step.value.shape != _token_shape(root.output.shape))
+            joined, saved = step.value, passed - VIEW_COST * (step.value.shape != token_shape(root.output.shape))
     require(saved + sum(found.saved for found in inputs) > 0, "it would save nothing")
     values = [found.value for found in inputs]
     made = op.rebuild(root, *values, *root.inputs[3:], q_num_heads=heads, kv_num_heads=key_heads)
@@ -199,42 +189,4 @@ def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Valu
     redirects = {old: new for old, new in zip(root.outputs[1:], rest) if old}
     if joined:
         return {joined: op.view(result, joined.shape), **redirects}
-    batch, _, length, width = root.output.shape
-    return {root.output: op.Transpose(op.view(result, (batch, length, heads, width)), perm=[0, 2, 1, 3]), **redirects}
-
-
-def _cost(value: Value) -> int:
-    return _TRANSPOSE_COST if made_by(value, "Transpose") else _VIEW_COST
-
-
-def _token_shape(shape: Shape) -> tuple[Dim, Dim, Dim]:
-    batch, heads, length, width = shape
-    return batch, length, heads * width
-
-
-def _by_token(op: Draft, value: Value) -> _ByToken:
-    shape = _token_shape(value.shape)
-    choices: list[tuple[int, Step]] = []
-    passed = 0
-    for step in sources(op, value):
-        if step.size(HEADS) != value.shape[HEADS]:
-            break
-        if step.is_ordered(0, 2, PICKED, 1, 3):
-            choices.append((passed - _VIEW_COST * (step.pick is not None or step.value.shape != shape), step))
-        rotary = made_by(step.value, "RotaryEmbedding")
-        # A `Shape` will find its sizes elsewhere.
-        if sum(reader.op != "Shape" for reader in step.value.uses) > 1 and step.pick is None:
-            break
-        if rotary and step.pick is None and step.value.shape == value.shape and step.is_ordered(0, 1, 2, 3):
-            inner = _by_token(op, operands(rotary)[0])
-            turned = op.rebuild(rotary, inner.value, *rotary.inputs[1:], num_heads=value.shape[HEADS])
-            return _ByToken(turned, passed + inner.saved)
-        passed += _cost(step.value)
-    if not choices:
-        return _ByToken(op.view(op.Transpose(value, perm=[0, 2, 1, 3]), shape), -_VIEW_COST - _TRANSPOSE_COST)
-    saved, step = max(choices, key=lambda choice: choice[0])
-    if step.pick is None:
-        return _ByToken(op.view(step.value, shape), saved)
-    count, width = counted(step.size(PICKED), "the pieces"), counted(shape[2], "a head's entries")
-    together = op.view(step.value, (*shape[:2], count * width))
-    return _ByToken(op.Split(together, split=[width] * count, axis=2)[step.pick], saved)
+    return {root.output: split_heads(op, result, root.output.shape), **redirects}

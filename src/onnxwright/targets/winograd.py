@@ -15,7 +15,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import Array
-from onnxwright.ops.magnitude import magnitude
+from onnxwright.patterns.algebra.bounds import Bounds
 from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Const, Draft, Ints, Node, Stage, Value, pattern, require
 
@@ -33,6 +33,8 @@ _MIN_TILES = 64
 
 _MAX_ELEMENTS = 2 << 20
 """Of a transformed tensor, for one item of the batch. Past it, each step runs from main memory."""
+
+_LARGEST = 1e30
 
 
 class _Axis(NamedTuple):
@@ -64,7 +66,8 @@ def winograd_convolution(op: Draft, root: Node, x: Value, w: Const, bias: Value 
     points, tiles = prod(axis.window for axis in axes), prod(axis.tiles for axis in axes)
     require(tiles >= _MIN_TILES and points * tiles * min(filters, channels) <= _MAX_ELEMENTS, "too small, or too large")
     require_smooth_readers(op, root.output)
-    require(magnitude(w.const).is_finite, "the weights are not finite")
+    # The transforms would spread an infinity or NaN over its whole tile.
+    require(Bounds(op).of(root.output).size < _LARGEST, "the transforms may overflow")
 
     to_points = _kronecker([np.linalg.inv(_vandermonde(axis.window, axis.window)).T for axis in axes])
     from_points = _kronecker([_vandermonde(axis.window, axis.tile).T for axis in axes])

@@ -33,11 +33,13 @@ _LAST_WITH_KERNEL = {
 """For the CPU provider of onnxruntime 1.32."""
 
 _DEFINED_IN_18 = {
-    "Relu": TensorProto.INT64,
-    **dict.fromkeys(("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu"), TensorProto.DOUBLE),
-    **dict.fromkeys(("Softplus", "Softsign", "ThresholdedRelu"), TensorProto.DOUBLE),
+    "Relu": {TensorProto.INT64},
+    "PRelu": {TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64, TensorProto.UINT32},
+    "ReduceLogSumExp": {TensorProto.UINT32, TensorProto.UINT64, TensorProto.BFLOAT16},
+    **{op: {TensorProto.DOUBLE} for op in ("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Selu")},
+    **{op: {TensorProto.DOUBLE} for op in ("Softplus", "Softsign", "ThresholdedRelu")},
 }
-"""On that type onnxruntime has no kernel, and runs the operator's definition instead, but in no opset after 18."""
+"""On those types onnxruntime has no kernel, and runs the operator's definition instead, but in no opset after 18."""
 
 
 def raise_opset(builder: GraphBuilder, opset: int) -> None:
@@ -77,7 +79,7 @@ def highest_opset(model: Model, limit: int) -> int:
         if node.op in _DEFINED_IN_18 and (result := node.outputs[0]):
             if result.type is UNKNOWN:
                 inference()
-            if result.type.elem_type == _DEFINED_IN_18[node.op]:
+            if result.type.elem_type in _DEFINED_IN_18[node.op]:
                 limit = min(limit, 18)
     used = {node.op for node in live}
     used.update(node.op_type for function in model.functions for node in _standard_nodes(function.node))

@@ -16,6 +16,8 @@ from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.ops.magnitude import magnitude
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
+from onnxwright.rewrite.operands import scalar
+from onnxwright.rewrite.views import VIEWS
 
 _LARGEST_TERM = 2.0**14
 _LARGEST_FACTOR = 2.0**8
@@ -48,15 +50,19 @@ _WIDENING = frozenset({
     "ReduceSumSquare", "Sinh", "STFT", "Tan",
 })  # fmt: skip
 
-_FOLLOWERS = _NORMALIZATIONS | _SATURATING | {
+_FOLLOWERS = _NORMALIZATIONS | (_SATURATING - {"Erf", "Softmax"}) | {
     "Abs", "Add", "Attention", "AveragePool", "Clip", "Concat", "DepthToSpace", "Div", "Elu", "Expand", "Flatten",
-    "Gather", "GatherElements", "GatherND", "Gelu", "GlobalAveragePool", "GlobalMaxPool", "HardSwish", "LeakyRelu",
+    "Gather", "GatherElements", "GatherND", "GlobalAveragePool", "GlobalMaxPool", "HardSwish", "LeakyRelu",
     "Max", "MaxPool", "Min", "Mul", "Neg", "Pad", "PRelu", "ReduceMax", "ReduceMean", "ReduceMin", "Relu", "Reshape",
     "Resize", "RotaryEmbedding", "Slice", "SpaceToDepth", "Split", "Squeeze", "Sub", "Sum", "Tile", "Transpose",
     "Trilu", "Unsqueeze", "Where",
 }  # fmt: skip
-"""These take float16 where their inputs are in it. All other operators stay in float32."""
+"""These take float16 where their inputs are in it. All other operators stay in float32.
 
+Among those are `Softmax`, `Gelu` and `Erf`: in float16, onnxruntime's CPU provider runs them as many small steps.
+"""
+
+_SUMS = frozenset({"Add", "Sum"})
 _SMALL_TYPES = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.FLOAT16)
 _MAX_STEPS_FROM_REDUCTION = 8
 
@@ -87,8 +93,9 @@ class Ranges:
         return largest == 0 or _SMALLEST <= largest <= _LARGEST_FACTOR
 
     def _visit(self, graph: Graph) -> None:
+        unbounded = _into_rms_streams(graph)
         for node in graph.ordered():
-            found = self._of_bodies(node) if node.bodies else self._of_node(node)
+            found = Range.WIDE if node in unbounded else self._of_bodies(node) if node.bodies else self._of_node(node)
             self.halves.pop(node, None)
             if found is Range.HALF:
                 self.halves[node] = None
@@ -128,9 +135,13 @@ class Ranges:
             return False
         if not all(value.type.elem_type for value in (*node.inputs, *node.outputs) if value):
             return False
+        if all(value.const for value in node.inputs if value):  # Runtimes fold it on loading, but only in float32.
+            return False
         if all(value.const and value.const.nbytes < MIN_WEIGHT_BYTES for value in self.operands(node)):
             return False
         if node.op == "Div" and node.inputs[1] and node.inputs[1].const is None:  # The divisor may be tiny.
+            return False
+        if node.op in ("Mul", "Div") and _is_part_of_gelu(node):
             return False
         sources = (value.producer.op_type for value in node.inputs if value and value.producer)
         readers = (reader.op_type for value in node.outputs if value for reader in value.uses)
@@ -155,6 +166,33 @@ class Ranges:
         return isinstance(attribute, float) and _LARGEST_TERM < abs(attribute) < float("inf")
 
 
+def _into_rms_streams(graph: Graph) -> set[Node]:
+    """The sums that are read through an RMS normalization, with the products that are added into them.
+
+    Nothing in training keeps such a residual stream small. T5's passes 65,504, and SmolLM2's comes to half of that.
+    """
+    found: set[Node] = set()
+    for node in reversed(list(graph.ordered())):
+        readers = [reader for value in node.outputs if value for reader in value.uses]
+        is_stream = node.op in _SUMS | {"Gemm"} and any(r.op == "RMSNormalization" or _is_square(r) for r in readers)
+        is_added = any(reader in found and reader.op not in PRODUCTS for reader in readers)
+        if is_stream or (is_added and node.op in _SUMS | VIEWS | PRODUCTS):
+            found.add(node)
+    return found
+
+
+def _is_part_of_gelu(node: Node) -> bool:
+    """Whether it reads an x that is also scaled for an `Erf`."""
+    readers = [reader for value in node.inputs if value and value.const is None for reader in value.uses]
+    return any(after.op == "Erf" for reader in readers if reader.op in ("Mul", "Div") for after in reader.output.uses)
+
+
+def _is_square(node: Node) -> bool:
+    if node.op == "Pow":
+        return node.inputs[1] is not None and scalar(node.inputs[1]) == 2
+    return node.op == "Mul" and node.inputs[0] is node.inputs[1]
+
+
 def _counts(value: Value) -> bool:
     return value.type.elem_type in (0, TensorProto.FLOAT, TensorProto.DOUBLE)
 
@@ -163,7 +201,7 @@ def _widens(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):  # Positions and sizes need all of their digits.
         source = node.inputs[0].type.elem_type if node.inputs[0] else 0
         return source != TensorProto.FLOAT and source not in _SMALL_TYPES
-    return node.op in _WIDENING or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+    return node.op in _WIDENING or _is_square(node)
 
 
 def _normalizes(node: Node) -> bool:

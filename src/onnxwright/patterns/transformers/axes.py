@@ -46,6 +46,15 @@ class Step(NamedTuple):
     pick: int | None = None
     """The tensor's index on the `PICKED` axis."""
 
+    @classmethod
+    def of(cls, value: Value) -> Step:
+        return cls(value, [Factor((axis,), size) for axis, size in enumerate(value.shape) if size != 1])
+
+    def rows(self) -> list[Factor] | None:
+        """The factors of all axes but the last."""
+        groups = _regroup(self.factors, self.value.shape)
+        return groups and _flatten(groups[:-1])  # type: ignore[return-value]
+
     def is_ordered(self, *axes: int) -> bool:
         labels = [factor.label for factor in self.factors]
         return labels == sorted(labels, key=lambda label: (axes.index(label[0]), label))
@@ -62,9 +71,9 @@ class Step(NamedTuple):
         return op.view(op.Transpose(split, perm=perm), shape)
 
 
-def sources(op: Draft, value: Value) -> Iterator[Step]:
+def sources(op: Draft, start: Value | Step) -> Iterator[Step]:
     """The value, and then each one that it was merely rearranged, repeated or picked from."""
-    step: Step | None = _start(value)
+    step: Step | None = start if isinstance(start, Step) else Step.of(start)
     for _ in range(_LONGEST_CHAIN):
         if step is None:
             return
@@ -74,7 +83,7 @@ def sources(op: Draft, value: Value) -> Iterator[Step]:
 
 def results(op: Draft, value: Value) -> Iterator[Step]:
     """The value, and then each one that it is rearranged into, for as long as nothing else reads them."""
-    step = _start(value)
+    step = Step.of(value)
     while True:
         yield step
         node = read_by(step.value, "Transpose", *VIEWS)
@@ -86,10 +95,6 @@ def results(op: Draft, value: Value) -> Iterator[Step]:
                 return
             factors = _flatten([groups[axis] for axis in op.get(node, "perm")])
         step = Step(node.output, factors)
-
-
-def _start(value: Value) -> Step:
-    return Step(value, [Factor((axis,), size) for axis, size in enumerate(value.shape) if size != 1])
 
 
 def _step_back(op: Draft, step: Step) -> Step | None:

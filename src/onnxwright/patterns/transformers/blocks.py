@@ -104,36 +104,3 @@ def _links_from_product(value: Value, budget: int) -> list[Link] | None:
         if (links := _links_from_product(scores, budget - 1)) is not None:
             return [*links, Link(node, scores)]
     return None
-
-
-_PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
-_WITHIN_A_TOKEN = VIEWS | {
-    *("Transpose", "Expand", "Tile", "Split", "Slice", "Gather", "Concat", "Cast", "Neg", "Add", "Sub", "Mul"),
-    *("RotaryEmbedding", "RMSNormalization", "LayerNormalization"),
-}
-_MOST_ANCESTORS = 64
-
-
-def fails_with_values(block: Block, tensor: Value) -> bool:
-    """Whether the values hold an infinity or NaN whenever this tensor does, being products of the same input.
-
-    Every row of the result is then NaN whatever the weights are, since `0 * NaN` is NaN too.
-    """
-    projected = _projected_inputs(tensor)
-    return len(projected) == 1 and projected == _projected_inputs(block.values)
-
-
-def _projected_inputs(tensor: Value) -> set[Value]:
-    seen, found = [tensor], set()
-    for value in seen:
-        if len(seen) > _MOST_ANCESTORS:
-            return set()
-        node = value.producer
-        if node is None or value.type.values is not None:
-            continue
-        if node.op in _PRODUCTS and operands(node)[1].const is not None:
-            found.add(operands(node)[0])
-        elif node.op in _WITHIN_A_TOKEN:
-            carriers = operands(node)[: None if node.op in ("Add", "Sub", "Mul", "Concat") else 1]
-            seen += [operand for operand in carriers if operand not in seen]
-    return found

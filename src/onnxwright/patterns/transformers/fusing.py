@@ -9,10 +9,11 @@ from onnx import TensorProto
 
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
-from onnxwright.ir import Shape, dtype_of
+from onnxwright.ir import Shape
 from onnxwright.patterns.algebra.guards import made_by
 from onnxwright.patterns.transformers.axes import sources, transposed
-from onnxwright.patterns.transformers.blocks import Block, Link, fails_with_values, find_block
+from onnxwright.patterns.transformers.blocks import Block, Link, find_block
+from onnxwright.patterns.transformers.hiding import guarded, is_harmless, require_bounded_scores
 from onnxwright.patterns.transformers.reading import (
     FUSED_TYPES,
     counted,
@@ -22,13 +23,12 @@ from onnxwright.patterns.transformers.reading import (
     padded,
     unviewed,
 )
+from onnxwright.patterns.transformers.tokens import key_count
 from onnxwright.rewrite import Draft, Node, Value, require
 from onnxwright.rewrite.operands import elements, scalar
 from onnxwright.rewrite.views import VIEWS
 
 _LAST_WITH_KERNEL = 24
-_SWALLOWS_SCORES = -1e30
-"""Adding this or less to a score gives the same number again."""
 
 
 class _Scores(NamedTuple):
@@ -39,16 +39,20 @@ class _Scores(NamedTuple):
     mask: Value | None
     shape: Shape
     """The one that the mask is broadcast to."""
+    fills: list[float]
+    """The numbers that a `Where` puts in place of scores, and that the mask adds to them instead."""
+
+
+def require_kernel(op: Draft, node: Node) -> None:
+    """Without one, onnxruntime runs the operator's definition, which takes other sizes."""
+    require(op.opset <= _LAST_WITH_KERNEL, "onnxruntime has no kernel for this opset's Attention")
+    require(node.output.elem_type in FUSED_TYPES, "the element type has no kernel")
 
 
 def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
-    require(op.opset <= _LAST_WITH_KERNEL, "onnxruntime has no kernel for this opset's Attention")
     block = find_block(op, root)
-    elem_type = root.output.elem_type
-    require(elem_type in FUSED_TYPES and block.queries.elem_type == elem_type, "the element type has no kernel")
-    if block.is_guarded:
-        is_idle = fails_with_values(block, block.queries) and fails_with_values(block, block.keys)
-        require(is_idle, "the guard also hides NaN among the queries or keys")
+    require_kernel(op, root)
+    require(block.queries.elem_type == root.output.elem_type, "the products differ in type")
     scores = _read_scores(op, block)
     (batch, heads, length, total), mask = _layout(op, block, scores)
     width, value_width = block.keys.shape[-2], block.values.shape[-1]
@@ -62,9 +66,19 @@ def fused_attention(op: Draft, root: Node, *, may_be_empty: bool) -> Value:
     queries = op.view(block.queries, (batch, heads, length, width))
     keys = transposed(op, op.view(block.keys, (batch, key_heads, width, total)))
     values = op.view(block.values, (batch, key_heads, total, value_width))
+    needs_guard = block.is_guarded
+    if block.is_guarded or scores.fills:
+        try:
+            require_bounded_scores(op, (queries, keys, values), scores.scale, scores.fills)
+            needs_guard = block.is_guarded and not is_harmless(op, mask)
+        except Declined:
+            if scores.fills:
+                raise
     if mask is not None:
         mask = _fitted(op, mask, queries, values)
     result = op.Attention(queries, keys, values, mask, scale=scores.scale, softcap=scores.softcap)
+    if needs_guard:
+        result = guarded(op, result, keys, values)
     return op.view(result, root.output.shape, *operands(root))
 
 
@@ -72,11 +86,11 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
     scale, inner_scale = block.scale, None
     mask: Value | None = None
     shape: Shape | None = None
-    is_normalized = False
+    fills = []
     for link in block.steps:
         node = link.node
         if node.op == "Softmax":
-            shape, is_normalized = shape or link.scores.shape, True
+            shape = shape or link.scores.shape
         elif node.op == "Cast":
             require(node.output.elem_type in (TensorProto.FLOAT, block.queries.elem_type), "the scores are narrowed")
         elif node.op in VIEWS:
@@ -89,13 +103,15 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
             if mask and shape and shape != link.scores.shape:
                 mask = _with_heads_apart(op, mask, shape, link.scores.shape)
             mask, shape = _with_mask(op, block, link, mask), link.scores.shape
+            if node.op == "Where":
+                fills.append(scalar(link.others[1]))
         else:
             raise Declined("the scores pass through more than a scale, a soft cap and masks")
-    assert shape is not None and is_normalized
+    assert shape is not None
     require(all(1e-30 < number < 1e30 for number in (scale, inner_scale or 1)), "the scale is not positive")
     if inner_scale is None:
-        return _Scores(scale, None, mask, shape)
-    return _Scores(inner_scale * scale, scale, mask, shape)
+        return _Scores(scale, None, mask, shape, fills)
+    return _Scores(inner_scale * scale, scale, mask, shape, fills)
 
 
 def _with_heads_apart(op: Draft, mask: Value, joined: Shape, apart: Shape) -> Value:
@@ -111,9 +127,7 @@ def _with_mask(op: Draft, block: Block, link: Link, mask: Value | None) -> Value
     require(scores.elem_type == block.queries.elem_type, "the mask has another type than the queries")
     require(len(link.others) == len(node.inputs) - 1, "the scores are read twice")
     if node.op == "Where":
-        fill = scalar(link.others[1])
-        require(fill is not None and fill <= _SWALLOWS_SCORES, "masked scores are replaced by a moderate number")
-        require(fails_with_values(block, block.keys), "the mask also hides NaN among the keys")
+        require((scalar(link.others[1]) or 0) < 0, "masked scores are not replaced by a number below 0")
         rest = mask or op.constant(0, scores.elem_type)
         return op.Where(*[rest if value is scores else value for value in node.inputs])  # type: ignore[no-any-return]
     (term,) = link.others
@@ -174,25 +188,20 @@ def _fitted(op: Draft, mask: Value, queries: Value, values: Value) -> Value:
     length, total = queries.shape[2], values.shape[2]
 
     def make() -> Value:
-        lifted = _above_lowest(op, mask)
+        lifted = _above_lowest(op, mask) if mask.elem_type == TensorProto.FLOAT else _peaking_at_zero(op, mask)
         if mask.shape[-2:] == (length, total):
             return lifted
         if mask.shape[-1:] == (total,):
             return op.Expand(lifted, op.sizes((length, 1), queries))  # type: ignore[no-any-return]
-        sizes = op.Concat(op.sizes((length,), queries), _key_count(op, values), axis=0)
+        sizes = op.Concat(op.sizes((length,), queries), key_count(op, values), axis=0)
         return op.Expand(lifted, sizes)  # type: ignore[no-any-return]
 
     return made_once(op, ("mask", mask, length, total), make)
 
 
-def _key_count(op: Draft, values: Value) -> Value:
-    """As a vector of one. It is not read from a cache's `Concat`, which could then not be folded in."""
-    *_, (source, _, _) = sources(op, values)
-    if (cache := made_by(source, "Concat")) and source.rank == 4 and len(cache.inputs) == 2:
-        past, new = operands(cache)
-        if op.get(cache, "axis") == 2 and source.shape[2] == values.shape[2]:
-            return op.Add(op.sizes(past.shape[2:3], past), op.sizes(new.shape[2:3], new))  # type: ignore[no-any-return]
-    return op.sizes(values.shape[2:3], values, source)
+def _peaking_at_zero(op: Draft, mask: Value) -> Value:
+    """Which a softmax does not notice. In float16, a row that is wholly masked would round its scores away."""
+    return op.Sub(mask, op.ReduceMax(mask, axes=[-1]) if mask.rank else mask)  # type: ignore[no-any-return]
 
 
 def _above_lowest(op: Draft, mask: Value) -> Value:
@@ -200,10 +209,9 @@ def _above_lowest(op: Draft, mask: Value) -> Value:
 
     The next number above it masks just as well. Scaling by the last number below 1 gets there, and keeps 0 and -inf.
     """
-    dtype = dtype_of(mask.elem_type)
-    almost_one = np.nextafter(dtype.type(1), dtype.type(0))
+    almost_one = np.nextafter(np.float32(1), np.float32(0))
     if mask.const is not None:
-        return op.Mul(mask, almost_one) if (mask.const.array() == np.finfo(dtype).min).any() else mask
+        return op.Mul(mask, almost_one) if (mask.const.array() == np.finfo(np.float32).min).any() else mask
     if (where := made_by(mask, "Where")) and all(value.const for value in operands(where)[1:]):
         condition, *choices = operands(where)
         lifted = [_above_lowest(op, choice) for choice in choices]
