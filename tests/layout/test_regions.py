@@ -5,7 +5,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 from notation import build, render
-from support import op_types
+from onnxruntime import InferenceSession
+from support import op_types, random_feeds
 
 from onnxwright import GraphBuilder, GraphOptimizer, optimize
 from onnxwright.layout import RULES, ChooseAxisOrder
@@ -154,10 +155,19 @@ def test_many_weights_on_one_node():
     assert count(text) == 0
 
 
+QUANTIZED_PRODUCT = "w: const int8[3,4]\ny = MatMul({}, Transpose(DequantizeLinear(w, float([1, 2, 3]), axis=0)))"
+
+
 def test_a_quantized_weight_takes_the_order():
-    weight = "DequantizeLinear(w, float([1, 2, 3]), axis=0)"
-    result = turned(f"x: float[n,2,4]\nw: const int8[3,4]\ny = MatMul(x, Transpose({weight}))")
-    assert render(result) == "y = MatMul(x, DequantizeLinear(const[4, 3], [1, 2, 3], axis=1))"
+    result = turned("x: int8[n,2,4]\n" + QUANTIZED_PRODUCT.format("DequantizeLinear(x, float(2))"))
+    assert render(result) == "y = MatMul(DequantizeLinear(x, 2), DequantizeLinear(const[4, 3], [1, 2, 3], axis=1))"
+
+
+def test_the_runtime_gets_no_cause_to_quantize_an_operand():
+    source = build("x: float[n,2,4]\n" + QUANTIZED_PRODUCT.format("x"))
+    sessions = (InferenceSession(model.SerializeToString()) for model in (source, optimize(source).to_onnx()))
+    before, after = (session.run(None, random_feeds(source))[0] for session in sessions)
+    np.testing.assert_allclose(after, before, rtol=1e-5, atol=1e-5)
 
 
 def test_no_transpose_comes_between_an_operator_and_its_quantization():

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from onnxwright.ir import Node, Type, Value
 from onnxwright.layout.forms import conversion_of, memory_order, plain_form, rearranged
 from onnxwright.ops.axes import Axes, axes_of
-from onnxwright.ops.defined import FLOATS
+from onnxwright.ops.defined import FLOATS, INTEGERS
 from onnxwright.ops.shuffles import Perm, inverse, permuted
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.views import VIEWS, added_axes, constant_target
@@ -102,12 +102,26 @@ def _free_axes(op: Draft, node: Node) -> Axes | None:
     for value in node.outputs:
         if value is None or value.type.shape is None or op.model.is_kept(value):
             return None
+    if node.op == "DequantizeLinear" and _would_quantize_a_product(node):
+        return None
     if op.exact:
         types = {value.type.elem_type for value in (*node.inputs, *node.outputs) if value}
         # onnxruntime keeps the results of 16-bit arithmetic in float32 until a transpose stores them.
         if TensorProto.FLOAT16 in types or (axes.rounds and types & FLOATS):
             return None
     return axes
+
+
+def _would_quantize_a_product(dequantize: Node) -> bool:
+    """Once no transpose stands between this weight and a `MatMul`, onnxruntime rounds the other operand to 8 bits.
+
+    With one scale for whole bytes it takes the transpose away by itself.
+    """
+    weight, scale = dequantize.inputs[:2]
+    if not (weight and scale and weight.const) or (weight.type.elem_type in INTEGERS and scale.type.shape == ()):
+        return False
+    readers = (reader for node in dequantize.output.uses if node.op == "Transpose" for reader in node.output.uses)
+    return any(reader.op == "MatMul" and not _is_dequantized(reader.inputs[0]) for reader in readers)
 
 
 @lru_cache(maxsize=4096)
