@@ -36,7 +36,7 @@ def save_report(result: Result, path: str | PathLike[str], findings: Sequence[ob
         list(_opportunities(result)),
         [Finding(str(finding), bool(finding)) for finding in findings],
     )
-    write_whole(path, page)
+    write_whole(path, page, history.files)
 
 
 def notebook_summary(result: Result) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -10,8 +9,6 @@ import click
 
 from onnxwright.cli.parameters import FILE
 from onnxwright.errors import UsageError
-from onnxwright.ir import Model
-from onnxwright.serde import LoadedModel
 
 CHECK_FAILED = 1
 
@@ -27,23 +24,13 @@ tolerance_option = click.option(
 )
 
 
-def files_of(model: Model) -> list[Path]:
-    files = [model.origin.file, *model.origin.data_files.values()] if isinstance(model, LoadedModel) else []
-    return [file.path for file in files if file]
-
-
 def refuse_overwriting(outputs: Mapping[str, Path | None], others: Iterable[Path]) -> None:
     """A slip in the arguments must not put a log in the place of a model."""
+    from onnxwright.log.atomic import is_same_file
+
     taken = list(others)
     for label, path in outputs.items():
         if path is not None:
-            if any(_is_same(path, other) for other in taken):
+            if any(is_same_file(path, other) for other in taken):
                 raise UsageError(f"{label} names {str(path)!r}, which this command also reads or writes")
             taken.append(path)
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    try:
-        return first.samefile(second)
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)

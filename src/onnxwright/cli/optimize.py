@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 from collections import Counter
@@ -14,11 +15,11 @@ import click
 
 from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
-from onnxwright.cli.checking import CHECK_FAILED, files_of, inputs_option, refuse_overwriting, tolerance_option
+from onnxwright.cli.checking import CHECK_FAILED, inputs_option, refuse_overwriting, tolerance_option
 from onnxwright.cli.parameters import FILE, pairs
 from onnxwright.cli.terminal import echo_table, file_size, progress
 from onnxwright.errors import UsageError
-from onnxwright.serde import stored_size
+from onnxwright.serde import collection_paused, stored_size
 
 if TYPE_CHECKING:
     from onnxwright.verify.timing import Timing
@@ -75,6 +76,10 @@ def command(
         from onnxwright.verify.runtime import require_runtime
 
         require_runtime()
+    if log or report or inputs:
+        data = Path(f"{destination}.data")
+        refuse_overwriting({"OUT": destination}, inputs)
+        refuse_overwriting({"--log": log, "--report": report}, [source, destination, data, *inputs])
     start = perf_counter()
     with progress("Tuning" if tune else "Optimizing"):
         if tune:
@@ -82,10 +87,10 @@ def command(
 
             result = tuning.tune(source, inputs=inputs, threads=threads, **options)
         else:
-            result = optimize(source, **options)
+            with collection_paused():
+                result = optimize(source, **options)
+                gc.freeze()  # It lives as long as the process, so no collection need go through it, not even the last.
     seconds = perf_counter() - start
-    if log or report:
-        refuse_overwriting({"--log": log, "--report": report}, [*files_of(result.builder.model), destination, *inputs])
     with progress("Running"):
         verdict = result.check(inputs, tolerance) if check else None
         failed = verdict is not None and not verdict

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 import click
@@ -28,4 +29,5 @@ def command(source: Path, log: Path, destination: Path, until: int | None) -> No
     with progress("Replaying") as update, collection_paused():
         builder = replay_log(source, log, until=until)
         builder.save(destination, update)
+        gc.freeze()  # or the interpreter would go through the model on its way out
     click.echo(f"{len(builder.rewrites):,} records replayed, leaving {count_operators(builder.model).total():,} nodes")

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
-from importlib.metadata import version
 from typing import Any
 
 from onnxwright.build import GraphBuilder
@@ -33,6 +32,8 @@ _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 @collection_paused()
 def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> None:
+    from importlib.metadata import version  # which a replay need not wait for
+
     source, tensors = history.loaded.reload(), history.loaded.tensors
     encoder = Encoder(source, tensors)
     for number, record in enumerate(history.records, 1):
@@ -47,7 +48,7 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> 
         "result": result_fingerprint(result, tensors),
     }
     lines = list(map(_to_json, [first, *encoder.lines]))
-    write_whole(path, "\n".join([*lines, _to_json({"checksum": _checksum(lines)}), ""]))
+    write_whole(path, "\n".join([*lines, _to_json({"checksum": _checksum(lines)}), ""]), history.files)
 
 
 @collection_paused()
@@ -117,7 +118,7 @@ def _read_lines(path: str | os.PathLike[str]) -> list[tuple[int, str]]:
 def _check_format(line: str) -> None:
     first = _object(line)
     if first.get("format") != FORMAT:
-        if FORMAT in line:
+        if FORMAT in line or (line and _to_json({"format": FORMAT}).startswith(line)):
             raise ReplayError("it is damaged or cut short: line 1 is not a log's first line")
         raise ReplayError("it is not an onnxwright log in UTF-8" if line else "it is empty")
     found = first.get("version")

@@ -1,7 +1,7 @@
 """What ties a log to its source and its result. Stored logs depend on each rule here: never change one.
 
 Nothing enters that a later release may do differently: not the order or the inner names of the result's nodes, no
-shape note, and no computed weight.
+shape note, no computed weight, and not how a tensor is written to a file.
 """
 
 from __future__ import annotations
@@ -10,20 +10,20 @@ import json
 import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import sha256
 from typing import Any
-from zlib import crc32
+
+from onnx import TensorProto
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.log.values import attributes_to_json, proto_to_json
 from onnxwright.ops.recipes import Recipe
-from onnxwright.serde import wire
 from onnxwright.serde.reader import NUMBERED_ABOVE
-from onnxwright.serde.tensors import encode_tensor
+from onnxwright.serde.strings import to_bytes
 
 _MAX_THREADS = 4
 
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
 
 def source_id(tensor: Tensor, tensors: Collection[Tensor]) -> int | None:
@@ -53,7 +53,7 @@ def weights_fingerprint(source: Model) -> str:
     """Every byte of the large tensors, wherever they are stored. Reading and hashing leave the interpreter's lock."""
     weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
     with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return _digest(list(pool.map(_checksum, weights)))
+        return _digest(list(pool.map(_contents, weights)))
 
 
 def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
@@ -62,21 +62,16 @@ def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
 
 
 def _digest(data: Any) -> str:
-    return sha256(_to_json(data).encode()).hexdigest()
-
-
-def _checksum(tensor: Tensor) -> int:
-    """It guards against a mix-up, which CRC-32 does at three times the speed of SHA-256."""
-    checksum = 0
-    for chunk in wire.chunks(encode_tensor(tensor)):
-        checksum = crc32(chunk, checksum)
-    return checksum
+    return xxh3_128_hexdigest(_to_json(data).encode())
 
 
 def _contents(tensor: Tensor) -> str:
-    digest = sha256()
-    for chunk in wire.chunks(encode_tensor(tensor)):
-        digest.update(chunk)
+    digest = xxh3_128(_to_json([tensor.elem_type, tensor.shape]).encode())
+    if tensor.elem_type == TensorProto.STRING:
+        digest.update(_to_json([to_bytes(item).hex() for item in tensor.array().flat]).encode())
+    else:
+        for chunk in tensor.chunks():
+            digest.update(chunk)
     return digest.hexdigest()
 
 
@@ -112,7 +107,7 @@ class _Structure:
         for node in graph.ordered():
             parts = [self._call(node), *[values[value] for value in node.inputs]]
             parts += [_digest([body.attribute, self._graph(body, depth + 1)]) for body in node.bodies]
-            nodes.append(digest := sha256(" ".join(parts).encode()).hexdigest())
+            nodes.append(digest := xxh3_128_hexdigest(" ".join(parts).encode()))
             for index, output in enumerate(node.outputs):
                 if output is not None:
                     values[output] = f"{digest}.{index}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from onnxwright.build import GraphBuilder
@@ -38,6 +39,12 @@ class History:
         """Take the replayer on from where it stands."""
         for record in self.records[len(replayer.builder.rewrites) : stop]:
             yield apply_and_describe(replayer, record)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those of the source and its weights."""
+        origin = self.loaded.origin
+        return [file.path for file in (origin.file, *origin.data_files.values()) if file]
 
     @property
     def interface_records(self) -> int:
