@@ -10,6 +10,7 @@ from onnx_cases import all_cases
 from plan.plan_support import check
 from support import parse
 
+from onnxwright import OnnxwrightError
 from onnxwright.cli import main
 from onnxwright.errors import LimitError, UsageError
 from onnxwright.plan import ExecutionError, FeedError, UnsupportedError, build_plan
@@ -157,3 +158,10 @@ def test_the_command(tmp_path, capsys):
     found = json.loads(command("--json", "--no-fuse", "--shape", "x=10")[1])
     assert ([node["op_type"] for node in found["execution_order"]], found["peak"]["bytes"]) == (["Mul", "Add"], 80)
     assert command("--dim", "m=1") == (2, "", "error: no input has a dimension named 'm'; there are 'n'\n")
+
+
+@pytest.mark.parametrize("outputs", [3, [["y"]]])
+def test_outputs_are_names(outputs):
+    plan = build_plan(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"))
+    with pytest.raises(OnnxwrightError, match="names of tensors"):
+        plan.run({"x": [1.0]}, outputs)

@@ -52,6 +52,10 @@ class SourceFile:
         if self.size > CUT_BYTES and 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK:
             time.sleep(_CLOCK_TICK - age)  # or a second write could get the same time as the first
 
+    def __getstate__(self) -> dict[str, object]:
+        """An open file cannot be pickled. The copy reads by name, and finds out if that is another file by now."""
+        return vars(self) | {"_held": None}
+
     def read(self, offset: int, length: int) -> bytes:
         with self._open() as file:
             file.seek(offset)
