@@ -33,6 +33,8 @@ def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[R
             if choice not in by_name:
                 raise UsageError(f"there is no pattern {choice!r}{suggest(choice, by_name)}")
             choice = by_name[choice]
+        elif isinstance(choice, type):
+            raise UsageError(f"{choice.__name__} is a class; give an instance of it, as in {choice.__name__}()")
         elif not isinstance(choice, Pattern | Pass):
             raise UsageError(f"{choice!r} is neither a pattern nor a pass; is its @pattern decorator missing?")
         rules.append(choice)
@@ -44,7 +46,8 @@ def select(chosen: Iterable[str | Rule], extra: Iterable[Rule], skip: Iterable[s
     known = [*CLEANUP, *STANDARD]
     rules: dict[str, Rule] = {}
     for rule in (*CLEANUP, *resolve(extra, known), *resolve(chosen, known)):
-        if rules.setdefault(rule.name, rule) is not rule:
+        first = rules.setdefault(rule.name, rule)
+        if first is not rule and (isinstance(rule, Pattern) or type(first) is not type(rule)):
             raise UsageError(f"two patterns are named {rule.name!r}; give one another with name=")
     skipped = {rule.name for rule in resolve(skip, [*every_rule(), *rules.values()])} if skip else set()
     return [rule for name, rule in rules.items() if name not in skipped]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxwright.build import GraphBuilder
+from onnxwright.errors import UsageError
 from onnxwright.ir import Graph
 from onnxwright.rewrite.pattern import Stage
 
@@ -17,6 +18,8 @@ class GraphPass:
         return type(self).__name__
 
     def run(self, builder: GraphBuilder) -> bool:
+        if not isinstance(builder, GraphBuilder):
+            raise UsageError(f"{self.name} runs on a GraphBuilder(model), not on a {type(builder).__name__}")
         before = len(builder.rewrites)
         for graph in builder.graph.walk():
             self.rewrite(builder, graph)
