@@ -15,7 +15,7 @@ from onnxwright.patterns.algebra.guards import (
     require_no_pole,
     require_smooth_readers,
 )
-from onnxwright.patterns.algebra.maps import Affine, applied, channel_values, epsilon, read_step
+from onnxwright.patterns.algebra.maps import Affine, applied, channel_values, epsilon, largest_shift, read_step
 from onnxwright.patterns.algebra.polynomials import OPERATORS, Polynomial, expand, ratio
 from onnxwright.patterns.comparisons import read_clamp
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, require
@@ -52,7 +52,8 @@ def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value]
         if reader is None or reader.op not in OPERATORS:
             break
         y = reader.output
-        factor = ratio(expand(y, variables, nodes), _GELU, tolerance)
+        # The two terms cancel for a negative x, so they must be equal.
+        factor = ratio(expand(y, variables, nodes), _GELU, 1e-12)
         if factor and isclose(factor, 1, rel_tol=tolerance):
             break
     require(factor and isclose(factor, 1, rel_tol=tolerance) and y.shape == x.shape, "the formula is not Gelu's")
@@ -104,6 +105,7 @@ def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
         if inner.shifts and step[1].shifts:
             break
         x, inner = step[0], inner.after(step[1])
+    require(abs(inner.shift) <= high * largest_shift(x.elem_type) / 4, "the offset cancels a large mean")
     require(x is not clip.inputs[0] or high != 1, "a Clip is as simple")
     return op.HardSigmoid(x, alpha=float(inner.scale) / high, beta=float(inner.shift) / high), high
 

@@ -242,8 +242,9 @@ def merge_product_scales(op: Draft, root: Node, left: Node, right: Node) -> Valu
         return None
     require(root.output.elem_type != TensorProto.FLOAT16, "a factor could leave the range of float16")
     require_smooth_readers(op, root.output)
-    scale = rounded(op, first[1].scale * second[1].scale, root.output.elem_type)
-    return op.rebuild(root, op.Mul(first[0], scale), second[0])  # type: ignore[no-any-return]
+    scale = first[1].scale * second[1].scale
+    require(abs(scale) <= MAX_GAIN, "one factor could overflow with both scales")
+    return op.rebuild(root, op.Mul(first[0], rounded(op, scale, root.output.elem_type)), second[0])  # type: ignore[no-any-return]
 
 
 @pattern("BatchNormalization(x, ...)", opset=7, rounds=True)
@@ -261,12 +262,12 @@ _SPATIAL = frozenset({"AveragePool", "Conv", "GlobalAveragePool", "MaxPool"})
 
 
 @pattern(
-    "(Add | Sub)((Mul | Div)(_, _), _)", "(Mul | Div)((Add | Sub)(_, _), _)", opset=9, rounds=True, stage=Stage.LATE
+    "(Add | Sub)((Mul | Div)(_, _), c)", "(Mul | Div)((Add | Sub)(_, _), c)", opset=9, rounds=True, stage=Stage.LATE
 )
-def affine_as_batch_norm(op: Draft, root: Node) -> Value | None:
+def affine_as_batch_norm(op: Draft, root: Node, c: Const) -> Value | None:
     """x * s + t = BatchNormalization(x) before a convolution or pool: one pass, in the runtime's own layout"""
     y = root.output
-    if not any(node.op in _SPATIAL and node.inputs[0] is y for node in y.uses) or y.elem_type != TensorProto.FLOAT:
+    if not any(node.op in _SPATIAL and node.inputs[0] is y for node in y.uses) or c.elem_type != TensorProto.FLOAT:
         return None
     x, affine, count = _steps_to(op, root.output, root)
     if count < 2 or x.rank < 3 or affine.axis not in (0, 1 - x.rank):

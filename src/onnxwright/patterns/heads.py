@@ -35,8 +35,8 @@ def _as_heads(op: Draft, piece: Value | None, axis: int) -> tuple[Value, list[in
         return None
     perm = range(piece.rank)
     if node.op == "Transpose":
-        perm, node = op.get(node, "perm"), only_reader(node.output)
-    if node is None or node.op != "Reshape" or node.output.rank != piece.rank + 1:
+        perm, piece, node = op.get(node, "perm"), node.output, only_reader(node.output)
+    if node is None or node.op != "Reshape" or node.inputs[0] is not piece or node.output.rank != piece.rank + 1:
         return None
     return node.output, [new for old in perm for new in range(old + (old > axis), old + (old >= axis) + 1)]
 

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from onnxwright.dim import product, terms
-from onnxwright.ir import dtype_of
 from onnxwright.patterns.algebra.guards import made_by, only_reader, require_smooth_readers
 from onnxwright.patterns.algebra.maps import folded
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
@@ -34,8 +31,9 @@ def _joined(op: Draft, operands: Sequence[Value | None], widths: Sequence[int]) 
     if all(value.const for value in given):
         if any(value and value.shape not in ((), (1,), (width,)) for value, width in zip(operands, widths)):
             return None
-        zero = op.constant(np.zeros((), dtype_of(given[0].elem_type)))
-        return folded(op.Concat(*[op.Expand(value or zero, [width]) for value, width in zip(operands, widths)], axis=0))
+        parts = [value or op.constant(0, given[0].elem_type) for value in operands]
+        rows = [part if part.shape == (width,) else op.Expand(part, [width]) for part, width in zip(parts, widths)]
+        return folded(op.Concat(*rows, axis=0))
     # A quantized product is scaled by the input's one scale times each weight's own.
     products = [node for value in operands if (node := made_by(value, "Mul")) and len(node.output.uses) == 1]
     if len(products) < len(operands) or len({node.inputs[0] for node in products}) != 1:
@@ -99,8 +97,9 @@ def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Va
     siblings = [node for node in x.uses if _is_sibling(node, root)]
     if len(siblings) < 2:
         return None
-    siblings.sort(key=lambda node: (_sequel(node), node.order()))
-    are_heads = all(_sequel(node)[:2] == ["Reshape", "Transpose"] for node in siblings)
+    sequels = {node: _sequel(node) for node in siblings}
+    siblings.sort(key=lambda node: (sequels[node], node.position))
+    are_heads = all(sequel[:2] == ["Reshape", "Transpose"] for sequel in sequels.values())
     require(len(siblings) > 2 or are_heads, "two products are as few nodes as one and a Split")
     require(_may_be_few_rows(x) or op.proves_ge(w.shape[0], _LONG_SUM), "the copy would cost more than it saves")
     ends = [node.output for node in siblings]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -36,7 +36,10 @@ class Affine(NamedTuple):
     @classmethod
     def of(cls, scale: Array | float = 1.0, shift: Array | float = 0.0) -> Affine:
         scale, shift = np.asarray(scale, np.float64), np.asarray(shift, np.float64)
-        return cls(scale, shift) if scale.shape == shift.shape else cls(*np.broadcast_arrays(scale, shift))
+        if scale.shape == shift.shape:
+            return cls(scale, shift)
+        zeros = np.zeros(np.broadcast(scale, shift).shape)
+        return cls(scale - zeros, shift - zeros)
 
     @property
     def axis(self) -> int:
@@ -144,8 +147,12 @@ def _normalization(op: Draft, node: Node, x: Value) -> Affine | None:
 
 
 @cache
+def _limits(elem_type: int) -> np.finfo[Any]:
+    return np.finfo(dtype_of(elem_type))
+
+
 def epsilon(elem_type: int) -> float:
-    return float(np.finfo(dtype_of(elem_type)).eps)
+    return float(_limits(elem_type).eps)
 
 
 def rounded(op: Draft, values: Array, elem_type: int) -> Value:
@@ -156,15 +163,16 @@ def rounded(op: Draft, values: Array, elem_type: int) -> Value:
 
 def _require_range(values: Array, elem_type: int) -> None:
     """Nothing may overflow. A small element may lose bits only beside a larger one in both its row and its column."""
-    limits, sizes = np.finfo(dtype_of(elem_type)), np.abs(values)
-    if not sizes.size or (sizes.min() >= limits.tiny and sizes.max() <= limits.max):
+    limits, sizes = _limits(elem_type), np.abs(values)
+    peak = sizes.max(initial=0)
+    if not peak <= limits.max:
+        require(not (np.isfinite(sizes) & (sizes > limits.max)).any(), "a constant would overflow")
+    # Trained float32 models have dead channels, whose weights have decayed to nothing.
+    if not peak or (elem_type != TensorProto.FLOAT16 and peak > limits.tiny * MAX_SCALE**2):
         return
-    require(not (np.isfinite(sizes) & (sizes > limits.max)).any(), "a constant would overflow")
     for kept in range(min(sizes.ndim, 2) or 1):
         peaks = sizes.max(tuple(axis for axis in range(sizes.ndim) if axis != kept))
-        # Trained float32 models have dead channels, whose weights have decayed to nothing.
-        harmless = elem_type != TensorProto.FLOAT16 and sizes.max() > limits.tiny * MAX_SCALE**2
-        require(harmless or not ((peaks > 0) & (peaks < limits.tiny)).any(), "a constant would underflow")
+        require(not ((peaks > 0) & (peaks < limits.tiny)).any(), "a constant would underflow")
 
 
 def _require_half_range(tensor: Tensor, affine: Affine) -> None:
@@ -183,7 +191,8 @@ def applied(op: Draft, constant: Value, affine: Affine) -> Value:
     """`constant * scale + shift`, as a recipe if it is a weight."""
     tensor, elem_type = constant.const, constant.elem_type
     assert tensor is not None
-    if not affine.scales and not affine.shifts:
+    scales, shifts = affine.scales, affine.shifts
+    if not scales and not shifts:
         return constant
     if tensor.is_small and tensor.nbytes * affine.scale.size <= _MAX_PRODUCT:
         with np.errstate(all="ignore"):
@@ -191,9 +200,9 @@ def applied(op: Draft, constant: Value, affine: Affine) -> Value:
     if elem_type == TensorProto.FLOAT16:
         _require_half_range(tensor, affine)
     elif (gain := abs(affine.scale).max()) > 1:  # A wider float loses too little by underflow to read it for that.
-        require(magnitude(tensor).largest <= np.finfo(dtype_of(elem_type)).max / gain, "a constant would overflow")
-    result = op.Mul(constant, rounded(op, affine.scale, elem_type)) if affine.scales else constant
-    return folded(op.Add(result, rounded(op, affine.shift, elem_type)) if affine.shifts else result)
+        require(magnitude(tensor).largest <= _limits(elem_type).max / gain, "a constant would overflow")
+    result = op.Mul(constant, rounded(op, affine.scale, elem_type)) if scales else constant
+    return folded(op.Add(result, rounded(op, affine.shift, elem_type)) if shifts else result)
 
 
 def folded(value: Value) -> Value:

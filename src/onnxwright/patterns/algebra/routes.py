@@ -15,7 +15,7 @@ from onnx import TensorProto
 from onnxwright.ir import Array, Node, Value
 from onnxwright.patterns.algebra.guards import ends_fused_form, made_by
 from onnxwright.patterns.algebra.maps import Affine, channel_values, epsilon, is_inference, largest_shift
-from onnxwright.rewrite import Draft
+from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.views import VIEWS
 
 Route: TypeAlias = dict[int, Affine]
@@ -24,6 +24,8 @@ Router: TypeAlias = Callable[[Draft, Node, Value, Affine], Iterator[Route]]
 """The ways to apply a map to one output of a node, best first."""
 
 ROUTERS: dict[str, Router] = {}
+
+_MAX_SPREAD = 1 << 18
 
 
 def _routes(*ops: str) -> Callable[[Router], Router]:
@@ -62,6 +64,7 @@ def _convolution(op: Draft, node: Node, y: Value, affine: Affine) -> Iterator[Ro
 
 def across_groups(values: Array, shape: tuple[int, ...], groups: int) -> Array:
     """Spread a value for each channel over convolution weights whose axis 1 holds the channels of one group."""
+    require(groups == 1 or shape[0] * shape[1] <= _MAX_SPREAD, "the factors would be as large as a weight")
     rows = values.reshape(groups, shape[1], *[1] * (len(shape) - 2))
     return rows if groups == 1 else np.repeat(rows, shape[0] // groups, axis=0)
 
