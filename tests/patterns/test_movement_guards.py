@@ -2,7 +2,7 @@
 
 import onnx
 import pytest
-from support import op_types, parse, session
+from support import op_types, parse, random_feeds, run, session
 
 from onnxwright import optimize
 
@@ -63,3 +63,23 @@ def test_new_constants_reuse_constant_nodes_below_ir_version_4():
         y = Pow(t, u)
     }"""
     assert op_types(optimized(parse(text, 13, 3))) == ["Constant"] * 3 + ["Slice", "Pow"]
+
+
+def test_a_size_may_take_any_number_of_steps():
+    steps = "\n".join(f"s{index + 1} = Add(s{index}, more)" for index in range(600))
+    text = f"main (float[n] x, float[m] z, float w) => (float[?] y) {{ s0 = Shape(x) more = Shape(z) {steps}"
+    result = optimized(parse(text + " y = Expand(w, s600) }"))
+    assert run(result, random_feeds(result, {"n": 2, "m": 1}))[0].shape == (602,)
+
+
+def test_a_loop_loses_a_long_chain_of_unread_values_at_once():
+    def each(form):
+        return ", ".join(form.format(index, index + 1) for index in range(150))
+
+    text = f"""main (float[2] x, int64 trips) => (float[2] y) {{
+        {each("last{}")}, y = Loop(trips, "", {each("x")}, x)
+        <body = b (int64 i, bool c, {each("float[2] v{}")}, float[2] v150)
+            => (bool c, {each("float[2] w{}")}, float[2] w) {{
+            {each("w{} = Sin(v{})").replace(",", "")} w = Cos(v150) }}>
+    }}"""
+    assert op_types(optimized(parse(text))) == ["Loop", "Cos"]

@@ -18,6 +18,8 @@ from onnxwright.rewrite.sizes import Sizes
 
 _SIZE_TYPES = (TensorProto.INT64, TensorProto.INT32)
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max"})
+_MAX_STEPS = 64
+"""Where a size takes more operations in a row, the graph's sizes stay as they are computed."""
 
 
 def _is_known(value: Value) -> bool:
@@ -153,6 +155,7 @@ class _Rebuilder(Sizes):
         self._origins: dict[Dim, tuple[Value, int]] = {}
         self._computed: dict[Dim, Value] = {}
         self._made: dict[Type, Value] = {}
+        self._depth = 0
         for value in old:
             operands = () if value.producer is None or value.producer.op == "Shape" else _known_operands(value.producer)
             for source in (*operands, value):
@@ -173,10 +176,12 @@ class _Rebuilder(Sizes):
         op, (origin, index) = self.op, self._origins[size]
         node = origin.producer
         if origin in self._old and size not in self._computed:
-            if node is None or not _is_arithmetic(node):
+            if node is None or not _is_arithmetic(node) or self._depth == _MAX_STEPS:
                 raise Declined("a size has no origin that can be repeated")
             operands = [operand.type.values[0] for operand in node.inputs if operand and operand.type.values]
+            self._depth += 1
             made = [self.vector([operand]) if rank else self.scalar(operand) for operand in operands]
+            self._depth -= 1
             self._computed[size] = op.rebuild(node, *made)
         found = self._computed.get(size) or self._as_type(origin, TensorProto.INT64)
         if found.shape in ((), (1,)):

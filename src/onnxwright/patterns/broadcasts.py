@@ -86,20 +86,32 @@ def remove_expand(op: Draft, root: Node, x: Value) -> Value | None:
     return constant_view(op, x, shape) if (1,) * (len(shape) - x.rank) + x.shape == shape else None
 
 
+@pattern("Expand(x, _)")
+def empty_by_slicing(op: Draft, root: Node, x: Value) -> Value | None:
+    """Expand(x) = Slice(x), where it only takes axes from 1 to 0
+
+    With its optimizations on, onnxruntime drops such an `Expand`, as if it did nothing.
+    """
+    shape = root.output.shape
+    if 0 not in shape or len(shape) != x.rank:
+        return None
+    axes = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
+    require(axes and all(shape[axis] == 0 for axis in axes), "another axis grows")
+    return op.Slice(x, starts=[0] * len(axes), ends=[0] * len(axes), axes=axes)  # type: ignore[no-any-return]
+
+
 @pattern("Tile(x, repeats)", opset=8)
 def tile_to_expand(op: Draft, x: Value, repeats: Value) -> Value:
     """Tile(x) = Expand(x), where only axes of size 1 are repeated"""
     times = repeats.type.values or (None,) * x.rank
     require(all(1 in pair for pair in zip(x.shape, times)), "a longer axis is repeated")
-    require(0 not in times, "onnxruntime drops an Expand from 1 to 0")
     return op.Expand(x, repeats)  # type: ignore[no-any-return]
 
 
 def _constant_target(source: Shape, shape: Shape) -> list[int] | None:
-    """Without a 0, since onnxruntime drops an `Expand` from 1 to a constant 0."""
     aligned = (1,) * (len(shape) - len(source)) + source
     target = [1 if old == new else new for old, new in zip(aligned, shape)]
-    return target if all(isinstance(size, int) and size for size in target) else None  # type: ignore[return-value]
+    return target if all(isinstance(size, int) for size in target) else None  # type: ignore[return-value]
 
 
 @pattern("Expand(x, target)")

@@ -16,6 +16,8 @@ from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, patte
 from onnxwright.rewrite.operands import elements, scalar
 from onnxwright.rewrite.views import VIEWS, viewed
 
+_WIDE = 64
+
 
 def joined(op: Draft, root: Node, parts: list[Value]) -> Value:
     return parts[0] if len(parts) == 1 else op.rebuild(root, *parts)
@@ -51,16 +53,18 @@ def merge_concats(op: Draft, root: Node, parts: list[Value]) -> Value | None:
     """Concat(a, Concat(b, c)) = Concat(a, b, c)"""
     if not any(_is_nested(op, part, root) for part in parts):
         return None
-    if any(_is_nested(op, root.output, reader) for reader in root.output.uses):
-        return None  # Only the outermost acts, which keeps a long chain linear.
+    # Only the outermost acts, which keeps a long chain linear. One that may yet become nested takes in no wide ones.
+    readers = [reader for reader in root.output.uses if reader.op == "Concat"]
+    if any(_is_nested(op, root.output, reader) for reader in readers):
+        return None
     flat, pending = [], [(part, root) for part in reversed(parts)]
     while pending:
         part, outer = pending.pop()
-        if part.producer and _is_nested(op, part, outer):
-            pending += [(value, part.producer) for value in reversed(part.producer.inputs) if value]
+        if (inner := part.producer) and _is_nested(op, part, outer) and not (readers and len(inner.inputs) > _WIDE):
+            pending += [(value, inner) for value in reversed(inner.inputs) if value]
         else:
             flat.append(part)
-    return joined(op, root, flat)
+    return None if flat == parts else joined(op, root, flat)
 
 
 @pattern("Concat(*parts, axis=axis)")

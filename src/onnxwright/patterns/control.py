@@ -20,9 +20,9 @@ def _origin(value: Value) -> Value:
     return node.inputs[0] if node and node.op == "Identity" and node.inputs[0] else value
 
 
-def _are_alike(first: Value, second: Value, bodies: Sequence[Graph]) -> bool:
-    """Whether two branches compute a value by the same nodes from the same outer values."""
-    seen, pending = set(), [(first, second)]
+def _are_alike(pending: list[tuple[Value, Value]], bodies: Sequence[Graph]) -> bool:
+    """Whether two branches compute each pair of values by the same nodes from the same outer values."""
+    seen = set()
     while pending:
         a, b = pair = tuple(map(_origin, pending.pop()))
         if a is b or pair in seen:
@@ -49,13 +49,13 @@ def hoist_common_results(op: Draft, root: Node) -> dict[Value, Value] | None:
     """If(c) = either branch, where both are the same; and a result that both take from outside needs no If"""
     first, second = root.bodies
     results = [(old, a, b) for old, a, b in zip(root.outputs, first.outputs, second.outputs) if old and old.uses]
-    if all(_are_alike(a, b, root.bodies) for _, a, b in results):
+    if _are_alike([(a, b) for _, a, b in results], root.bodies):
         return {old: new for old, new in zip(root.outputs, inline_body(op, first, [])) if old and old.uses}
     return {old: _origin(a) for old, a, b in results if _origin(a) is _origin(b)} or None
 
 
 def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) -> Graph:
-    """A copy with only these outputs, and without the inputs for which `outer` has values."""
+    """A copy with only these outputs and what they need, and without the inputs for which `outer` has values."""
     clone = clone_graph(body, {})
     replaced = {new: outer[old] for old, new in zip(body.inputs, clone.inputs) if old in outer}
     clone.inputs = [value for value in clone.inputs if value not in replaced]
@@ -65,6 +65,13 @@ def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) 
     clone.exit.inputs = [clone.exit.inputs[index] for index in outputs]
     require(all(value.graph is clone for value in clone.outputs), "a result would come from outside the body")
     clone.declared_outputs = [clone.declared_outputs[index] for index in outputs]
+    # An unread node that took an outer value for a changing one would state false facts.
+    needed = set(clone.exit.inputs)
+    for node in reversed(list(clone.nodes)):
+        if needed.isdisjoint(filter(None, node.outputs)):
+            del clone.nodes[node]
+        else:
+            needed.update(node.reads())
     return clone
 
 
@@ -104,6 +111,22 @@ def inline_short_loop(
     return {old: new for old, new in zip(root.outputs, results) if old}
 
 
+def _needed_results(body: Graph, read: set[int]) -> set[int]:
+    """These results of a loop's body, and the carried ones on which they or the condition depend, trips later."""
+    condition, *results = body.outputs
+    positions = {value: index for index, value in enumerate(body.inputs[2:])}
+    needed, seen, pending = set(read), set(), [condition, *[results[index] for index in read]]
+    while pending:
+        value = pending.pop()
+        if value in positions and positions[value] not in needed:
+            needed.add(positions[value])
+            pending.append(results[positions[value]])
+        elif (node := value.producer) and node.graph is body and node not in seen:
+            seen.add(node)
+            pending += filter(None, node.reads())
+    return needed
+
+
 @pattern("Loop(limit, start, *carried)")
 def trim_loop(
     op: Draft, root: Node, limit: Value | None, start: Value | None, carried: list[Value]
@@ -112,11 +135,8 @@ def trim_loop(
     body = root.bodies[0]
     inputs, results = body.inputs[2:], body.outputs[1:]
     fixed = {index for index, value in enumerate(inputs) if _origin(results[index]) is value}
-    kept = [
-        index
-        for index, value in enumerate(root.outputs)
-        if index not in fixed and ((value and value.uses) or (index < len(inputs) and inputs[index].uses))
-    ]
+    read = {index for index, value in enumerate(root.outputs) if value and value.uses}
+    kept = sorted(_needed_results(body, read) - fixed)
     if len(kept) == len(root.outputs):
         return None
     finals = {index: carried[index] for index in fixed}

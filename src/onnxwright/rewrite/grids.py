@@ -85,7 +85,8 @@ class Grids:
         inputs = [operand for operand in node.inputs if operand]
         if node.op == "Range":
             start, step = (self.of(operand, 0).offset for operand in inputs[::2])
-            if (start, step) == (0, 1):
+            # onnxruntime makes a `Slice` of a `Gather` by a range, in which a negative limit would count from the end.
+            if (start, step) == (0, 1) and inputs[1].type.values == shape:
                 self._counters[shape[0]] = value
             return Grid(start, (0 if shape == (1,) else step,))
         if node.op in VIEWS and _without_ones(inputs[0].shape) == _without_ones(shape):
