@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnxwright.dim import product, terms
-from onnxwright.patterns.algebra.guards import made_by, only_reader, require_smooth_readers
+from onnxwright.patterns.algebra.guards import FLOATS, made_by, only_reader, require_smooth_readers
 from onnxwright.patterns.algebra.maps import folded
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
 
@@ -63,7 +63,7 @@ def _merge_readers(op: Draft, whole: Value, ends: list[Value], widths: list[int]
     if first.op not in ("Add", "Cast", "Mul") or any(new.shape != old.shape for new, old in zip(results, ends)):
         return None
     if first.op == "Cast":
-        return op.rebuild(first, whole), results
+        return (op.rebuild(first, whole), results) if first.attrs["to"] in FLOATS else None  # Split lacks some types.
     operand = _joined(op, [node and _other_operand(node, end) for node, end in zip(readers, ends)], widths)
     return operand and (op.rebuild(first, whole, operand), results)
 

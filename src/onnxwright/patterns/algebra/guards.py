@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
 from onnxwright.ir.graph import Position
-from onnxwright.rewrite import Declined, Draft, require
+from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.operands import scalar
 from onnxwright.rewrite.views import VIEWS
 
@@ -50,6 +50,15 @@ def _near_readers(value: Value) -> Iterator[tuple[Node, Value]]:
         values = [*filter(None, carried[:8])]
 
 
+def feeds_jump(value: Value) -> bool:
+    """Whether it is soon rounded, compared, or made a size."""
+    for node, read in _near_readers(value):
+        is_scale = node.op in ("Resize", "Upsample") and read is not node.inputs[0] and read.elem_type in FLOATS
+        if is_scale or node.op in _JUMPS or (node.op == "Cast" and node.attrs["to"] not in FLOATS):
+            return True
+    return False
+
+
 def require_smooth_readers(op: Draft, value: Value) -> None:
     """Decline if a change in the last bit could become a whole step, as it does in `Floor(x / 3 * 3)`.
 
@@ -57,10 +66,7 @@ def require_smooth_readers(op: Draft, value: Value) -> None:
     """
     last = op.state(_last_quantizer)
     require(not last or (value.producer and value.producer.order() > last), "later activations are quantized")
-    for node, read in _near_readers(value):
-        is_scale = node.op in ("Resize", "Upsample") and read is not node.inputs[0] and read.elem_type in FLOATS
-        if is_scale or node.op in _JUMPS or (node.op == "Cast" and node.attrs["to"] not in FLOATS):
-            raise Declined("the result is rounded or compared")
+    require(not feeds_jump(value), "the result is rounded or compared")
 
 
 def require_no_pole(value: Value) -> None:
