@@ -32,6 +32,33 @@ def test_the_stored_log_replays_in_every_release(flag):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
 
 
+def test_the_stored_log_with_options_replays_in_every_release():
+    """Made with `outputs`, `assume`, `dtype` and `target`. Never write it again either."""
+    result = replay_log(SOURCE, STORED / "version1.options.log").to_onnx()
+    assert [output.name for output in result.graph.output] == ["y", "product"]
+    assert onnx.TensorProto.FLOAT16 in {weight.data_type for weight in result.graph.initializer}
+    feeds = random_feeds(result)
+    np.testing.assert_allclose(run(result, feeds)[0], run(SOURCE, feeds)[0], rtol=0.03, atol=0.1)
+
+
+def test_a_log_fits_its_source_however_the_weights_are_stored():
+    model = onnx.load(SOURCE)
+    weight = model.graph.initializer[-1]
+    weight.float_data.extend(onnx.numpy_helper.to_array(weight).ravel())
+    weight.ClearField("raw_data")
+    assert replay_log(model, LOG).to_onnx() == replay_log(SOURCE, LOG).to_onnx()
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "weights"])
+def test_no_log_or_report_replaces_a_file_of_the_source(name, tmp_path):
+    onnx.save(onnx.load(SOURCE), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    result, before = optimize(tmp_path / "model.onnx"), (tmp_path / name).read_bytes()
+    for write in (result.save_log, result.save_report):
+        with pytest.raises(OnnxwrightError, match="holds the source model"):
+            write(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == before
+
+
 def test_every_prefix_is_a_model_that_runs():
     count = len(replay_log(SOURCE, LOG).rewrites)
     feeds = random_feeds(onnx.load(SOURCE))
@@ -108,6 +135,7 @@ def test_another_model_is_refused():
         (lambda data: b"", "empty"),
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:60], "cut short"),
+        (lambda data: data[:5], "cut short"),
         (lambda data: b"\n".join(data.split(b"\n")[:-2]), "cut short"),
         (lambda data: data.replace(b"Transpose", b"Transposf"), "checksum does not match"),
         (lambda data: data.replace(b'{"record":2', b'{"record\xff2'), "line 3 is not JSON"),

@@ -123,6 +123,70 @@ def test_the_tolerance_suits_the_element_type():
     assert measure(np.float32([-3e38, 1]), np.float32([-3e38, 1.1])).exceeds(1e-3)
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "elem_type", "shape"),
+    [
+        ("y = Abs(x)", "y = Identity(x)", "float", ""),
+        ("y = Abs(x)", "y = Identity(x)", "int64", "[n, 4]"),
+        ("y = Relu(x)", "r = Relu(x)  six = Constant<value_float = 6.0>()  y = Min(r, six)", "float", "[n, 4]"),
+        ("c = Constant<value_float = 1e-9>()  y = Mul(x, c)", "y = Sub(x, x)", "float", "[n, 4]"),
+    ],
+)
+def test_made_inputs_show_faults_of_sign_and_size(right, wrong, elem_type, shape):
+    assert not check(unary(right, elem_type, shape), unary(wrong, elem_type, shape))
+
+
+def test_a_saturated_sigmoid_may_differ_in_the_last_bits_of_one():
+    assert not measure(np.float32([0, 2**-25]), np.float32([5 * 2**-25, 0])).error
+
+
+def test_a_few_flips_do_not_excuse_an_output_that_is_off_everywhere():
+    labels = np.arange(10_000) % 7
+    noise = measure(labels, np.where(np.arange(10_000) == 1, 6, labels))
+    assert measure(labels, np.where(np.arange(10_000) < 3, 3, labels)).is_like(noise, 2e-4)
+    assert not measure(labels, labels + 1).is_like(noise, 2e-4)
+
+
+def test_each_output_has_its_own_tolerance():
+    text = (
+        "g (float[n] x) => (float[n] y, float16[n] z) {{ z = Cast<to = 10>(x)  c = Constant<value_float = {}>() {} }}"
+    )
+    assert not check(*[parse(text.format(scale, "y = Mul(x, c)")) for scale in (1.0, 1.01)])
+
+
+def test_sizes_outlast_the_strides():
+    pool = "y = MaxPool<kernel_shape = [400], strides = [320]>(x)"
+    model = parse(f"g (float[b, 1, n] x) => (float[b, 1, m] y) {{ {pool} }}")
+    assert "x[1,1,1024]" in check(model, model).inputs
+
+
+def test_a_frozen_size_is_another_interface():
+    source, frozen = unary("y = Relu(x)"), unary("y = Relu(x)", shape="[1, 4]")
+    assert "the input 'x' is float[1,4], not float[n,4]" in check(source, frozen).problem
+    assert check(source, frozen, inputs={"x": np.ones((1, 4))})
+    stale = parse("g (float[n, 4] x) => (float[1, 4] y) { y = Relu(x) }")
+    assert "is declared with the shape [1,4], but has [2, 4]" in check(source, stale).problem
+    assert check(stale, stale)
+
+
+def test_float16_is_held_to_what_rounding_does_to_the_source():
+    model = unary("p = MatMul(x, w)  y = Sin(p)", shape="[n, 64]")
+    weight = np.random.default_rng(0).normal(0, 8, (64, 64)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    result = optimize(model, dtype="float16")
+    verdict = result.check()
+    assert verdict and verdict.error > verdict.tolerance
+    assert not result.check(tolerance=verdict.tolerance)
+
+
+def test_random_operators_in_functions_get_seeds_too():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
+        g (float[n] x) => (float[n] y) { a = local.Noisy(x)  y = local.Noisy(a) }
+        <domain: "local", opset_import: ["" : 17]> Noisy (a) => (b) { r = RandomNormalLike(a)  b = Add(a, r) }""")
+    verdict = optimize(model).check()
+    assert verdict and "random" in verdict.notes[0]
+
+
 def test_a_random_source_is_compared_under_seeds():
     body = "r = RandomNormalLike(x)  s = RandomNormalLike(x)  t = Sub(r, s)  y = Add(x, t)"
     verdict = check(unary(body), unary("unused = Neg(x) " + body))

@@ -19,7 +19,7 @@ from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
 from onnxwright.verify.excerpt import excerpts
 from onnxwright.verify.given import Inputs
-from onnxwright.verify.interface import interface_difference, narrowed_sizes
+from onnxwright.verify.interface import interface_difference, narrowed_input
 from onnxwright.verify.reference import Reference
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import Subject, on_disk
@@ -41,17 +41,13 @@ def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: f
     """
     require_runtime()
     before, after = serde.load(source), serde.load(result)
-    if problem := interface_difference(before.graph, after.graph):
+    problem = interface_difference(before.graph, after.graph)
+    if not problem and not inputs and (narrowed := narrowed_input(before.graph, after.graph)):
+        problem = f"{narrowed}; if that is meant, give --inputs of that size"
+    if problem:
         return Verdict(problem, (), 0, float("inf"), tolerance or 0)
-    fixed = narrowed_sizes(before.graph, after.graph)
-    notes = [f"the result fixes {len(fixed)} input dimension(s) that the source leaves open"] if fixed else []
     with on_disk(_subject(source)) as source_path, on_disk(_subject(result)) as result_path:
-        reference = Reference(source_path, inputs, tolerance, fixed)
-        if tolerance is None and (coarser := _cast_tolerance(after)) > reference.tolerance:
-            reference.tolerance = coarser
-            notes.append("the result computes in a coarser type than the source, whose tolerance applies")
-        verdict = reference.compare(result_path)
-    return replace(verdict, notes=[*notes, *verdict.notes])
+        return Reference(source_path, inputs, tolerance, narrowed_to=_coarsest_cast(after)).compare(result_path)
 
 
 def bisect(
@@ -116,10 +112,10 @@ def _subject(model: Source) -> Subject:
     return Path(model) if isinstance(model, str | PathLike) else model
 
 
-def _cast_tolerance(model: serde.LoadedModel) -> float:
+def _coarsest_cast(model: serde.LoadedModel) -> int:
     """Without inference, which a broken result may not pass."""
     targets = {node.attrs.get("to") for graph in model.graph.walk() for node in graph.nodes if node.op == "Cast"}
-    return max([TOLERANCES.get(target, 0) for target in targets if isinstance(target, int)], default=0)
+    return max([kind for kind in TOLERANCES if kind in targets], key=TOLERANCES.__getitem__, default=0)
 
 
 def _baseline(history: History, source: Source | None) -> Subject:
@@ -131,11 +127,9 @@ def _baseline(history: History, source: Source | None) -> Subject:
 
 @contextmanager
 def _reference(history: History, source: Source | None, inputs: Inputs, tolerance: float | None) -> Iterator[Reference]:
+    narrowed_to = TensorProto.FLOAT16 if history.options.get("dtype") == "float16" else 0
     with on_disk(_baseline(history, source)) as path:
-        reference = Reference(path, inputs, tolerance, assumptions=history.assumptions)
-        if tolerance is None and history.options.get("dtype") == "float16":
-            reference.tolerance = max(reference.tolerance, TOLERANCES[TensorProto.FLOAT16])
-        yield reference
+        yield Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
 
 
 @contextmanager

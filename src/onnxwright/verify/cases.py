@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,14 +45,9 @@ def run_given(runner: Runner, given: Sequence[Feeds]) -> list[Case]:
     return cases
 
 
-def make_cases(
-    builder: GraphBuilder,
-    runner: Runner,
-    fixed: Mapping[tuple[str, int], int],
-    styles: Sequence[Style] = STYLES,
-) -> list[Case]:
+def make_cases(builder: GraphBuilder, runner: Runner, styles: Sequence[Style] = STYLES) -> list[Case]:
     """One for each style of sizes that the model takes, and at least one."""
-    search = SizeSearch(builder, fixed)
+    search = SizeSearch(builder)
     cases: list[Case] = []
     used: list[Sizes] = []
     problems: list[str] = []

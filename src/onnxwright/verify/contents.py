@@ -21,7 +21,9 @@ _CARRIERS = frozenset(
 _INDEXERS = frozenset(("Gather", "GatherElements", "ScatterElements"))
 _WORDS = np.array(["a", "the", "cat", "Graph", "42", ""], object)
 _FEW = 4
-"""A float input with no more elements is taken for a setting, such as a temperature, and so is positive."""
+"""A float input with no more elements may be a setting, such as a temperature, and so stays away from 0."""
+_OUTLIER = 8.5
+"""Past the limits of the usual activations, which normal values never reach."""
 
 
 class Contents:
@@ -60,9 +62,20 @@ class Contents:
             )
         if dtype.kind in "iu":
             return np.asarray(self._integers(value, shape, dtype)).astype(dtype)
+        return np.asarray(self._floats(shape), dtype)
+
+    def _floats(self, shape: tuple[int, ...]) -> Any:
         if self._cautious or np.prod(shape) <= _FEW:
-            return np.asarray(self._random.uniform(0.25, 1, shape), dtype)
-        return np.asarray(self._random.standard_normal(shape), dtype)
+            return self._random.uniform(0.25, 1, shape) * self._signs(shape)
+        numbers = self._random.standard_normal(shape)
+        if self._turn == 2:
+            numbers.flat[[0, -1]] = _OUTLIER, -_OUTLIER
+        return numbers
+
+    def _signs(self, shape: tuple[int, ...]) -> Any:
+        """All positive at first, and then mixed, so that each element has both signs in turn."""
+        places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        return 1 if self._cautious or not self._turn else (-1) ** (places + self._turn)
 
     def _shape(self, known: Type) -> tuple[int, ...]:
         if known.shape is None:
@@ -93,7 +106,7 @@ class Contents:
             return self._random.choice(classes[0], shape)
         if dtype.itemsize == 1:
             return self._random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
-        return self._random.integers(1, 10, shape)
+        return self._random.integers(1, 10, shape) * (self._signs(shape) if dtype.kind == "i" else 1)
 
     def _index_limit(self, node: Node, operand: Value) -> int | None:
         data = node.input(0)

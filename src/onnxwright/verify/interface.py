@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from typing import Any
+
+from onnx import ValueInfoProto
 
 from onnxwright.ir import Graph, Type
 from onnxwright.log.steps import describe_type
@@ -40,11 +43,31 @@ def _conflict(want: Type, got: Type) -> bool:
     return len(want.shape) != len(got.shape) or any(a != b for a, b in fixed)
 
 
-def narrowed_sizes(source: Graph, result: Graph) -> dict[tuple[str, int], int]:
-    """By input and axis, the sizes that only the result fixes."""
-    return {
-        (old.name, axis): after
-        for old, new in zip(source.inputs, result.inputs)
-        for axis, (before, after) in enumerate(zip(input_type(old).shape or (), input_type(new).shape or ()))
-        if isinstance(after, int) and not isinstance(before, int)
-    }
+def narrowed_input(source: Graph, result: Graph) -> str:
+    """Empty if the result takes each size that the source takes."""
+    for old, new in zip(source.inputs, result.inputs):
+        want, got = input_type(old), input_type(new)
+        if any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(want.shape or (), got.shape or ())):
+            return f"the input {old.name!r} is {describe_type(got)}, not {describe_type(want)}"
+    return ""
+
+
+def false_declaration(source: Graph, result: Graph, outputs: Mapping[str, Any]) -> str:
+    """Empty if the outputs have the shapes that the result declares, wherever they have those of the source."""
+    for value, old, new in zip(source.outputs, source.declared_outputs, result.declared_outputs):
+        declared, real = _sizes(new), getattr(outputs[value.name], "shape", None)
+        if declared is None or real is None or not _fits(_sizes(old), real) or _fits(declared, real):
+            continue
+        shown = ",".join(str(size or "?") for size in declared)
+        return f"the output {value.name!r} is declared with the shape [{shown}], but has {list(real)}"
+    return ""
+
+
+def _sizes(info: ValueInfoProto) -> list[int] | None:
+    """An open one is 0."""
+    tensor = info.type.tensor_type
+    return [max(dim.dim_value, 0) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+
+
+def _fits(declared: list[int] | None, real: tuple[int, ...]) -> bool:
+    return declared is None or (len(declared) == len(real) and all(a in (0, b) for a, b in zip(declared, real)))

@@ -1,22 +1,36 @@
-"""Copies of a model that tell more than it does: with its random operators seeded, or its inner tensors as outputs."""
+"""Copies of a model that tell more than it does: with seeds, rounded weights, or inner tensors as outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from zlib import crc32
 
-from onnx import ValueInfoProto
+from onnx import NodeProto, TensorProto, ValueInfoProto
 
+from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Node, Patch, Value, attributes, commit
 from onnxwright.ops.folding import is_random
+from onnxwright.ops.recipes import Recipe
+from onnxwright.passes.functions import InlineFunctions
+from onnxwright.rewrite import Engine
 from onnxwright.rewrite.worklist import all_nodes
+from onnxwright.serde.protos import find_all
 from onnxwright.serde.strings import to_bytes
 
 _EXACT_IN_FLOAT32 = 1 << 24
+_CAST_OPSET = 13
+_SETTINGS = 32
+"""The bytes of the largest constant that is taken for a setting, and not for a weight."""
 
 
 def random_nodes(model: Model) -> dict[Node, str]:
-    """Each with the name by which it is known in another version of the model."""
+    """Each with the name by which it is known in another version of the model.
+
+    Functions that draw numbers are inlined first, since each call needs a seed of its own.
+    """
+    inner = [node for function in model.functions for node in find_all(function, NodeProto)]
+    if any(is_random(node.op_type, [None] * len(node.input)) for node in inner):
+        Engine(GraphBuilder(model), [InlineFunctions()], exact=True).run()
     found = {}
     for node in all_nodes(model.graph):
         if is_random(node.op, [value and value.const for value in node.inputs]) and "seed" not in node.attrs:
@@ -34,6 +48,14 @@ def seed(model: Model, shared: Collection[str]) -> None:
         redirects = {old: new for old, new in zip(node.outputs, outputs) if old and new}
         if node.alive and not any(map(model.is_kept, redirects)):
             commit(model, Patch("seed", node.graph, redirects))
+
+
+def round_weights(model: Model, elem_type: int) -> None:
+    """To a coarser type and back. Smaller constants stay, since they may be limits, scales or sizes."""
+    for value in model.values.values():
+        if value.const is not None and value.const.elem_type == TensorProto.FLOAT and value.const.nbytes > _SETTINGS:
+            for to in (elem_type, TensorProto.FLOAT):
+                value.const = Recipe("Cast", attributes({"to": to}), _CAST_OPSET, [value.const], 1, 0)
 
 
 def expose(model: Model, names: Iterable[str]) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import inf
 from pathlib import Path
@@ -14,19 +15,17 @@ from onnx import TensorProto
 from onnxwright import serde
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import CheckError, UsageError
-from onnxwright.ir import Model, Value
+from onnxwright.ir import Model, Value, dtype_of
 from onnxwright.serde import LoadedModel
 from onnxwright.verify import probes
-from onnxwright.verify.cases import Case, describe, make_cases, run_given
-from onnxwright.verify.closeness import Gap, count_values, measure, tolerance_of
+from onnxwright.verify.cases import describe, make_cases, run_given
+from onnxwright.verify.closeness import NO_GAP, TOLERANCES, Gap, count_values, measure, tolerances_of
 from onnxwright.verify.given import Inputs, read_inputs
-from onnxwright.verify.interface import interface_difference
+from onnxwright.verify.interface import false_declaration, interface_difference
 from onnxwright.verify.runtime import Feeds, RunFailure, Runner
 from onnxwright.verify.scratch import on_disk
 from onnxwright.verify.verdict import Verdict
 
-_NOISE_MARGIN = 4
-"""A difference up to this many times the source's own counts as rounding."""
 _MEANINGLESS = 0.5
 """Where rounding alone gives an error of this size, a wrong result would look the same."""
 _FETCHABLE = range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
@@ -34,19 +33,22 @@ _FETCHABLE = range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
 
 
 class Reference:
-    """Its file must outlast it. Inputs that are made here meet the `assumptions`, and have the `fixed` sizes."""
+    """Its file must outlast it. Inputs that are made here meet the `assumptions`.
+
+    `narrowed_to` is an element type that the other models compute in, though the source may not.
+    """
 
     def __init__(
         self,
         path: Path,
         inputs: Inputs = None,
         tolerance: float | None = None,
-        fixed: Mapping[tuple[str, int], int] | None = None,
         assumptions: tuple[str, ...] = (),
+        narrowed_to: int = 0,
     ) -> None:
         if tolerance is not None and not 0 <= tolerance < inf:
             raise UsageError(f"the tolerance must be a number from 0 on, not {tolerance}")
-        self._path = path
+        self._path, self._is_strict = path, tolerance is not None
         self._model = serde.load(path)
         self._model.assumptions = assumptions
         builder = GraphBuilder(self._model)
@@ -56,12 +58,17 @@ class Reference:
         except RunFailure as error:
             raise CheckError(f"onnxruntime cannot load the source: {error}") from None
         builder.refresh_shapes()
-        self.tolerance = tolerance_of(self._model) if tolerance is None else tolerance
-        self._cases = run_given(runner, given) if given else make_cases(builder, runner, fixed or {})
-        self.feeds = [case.feeds for case in self._cases]
+        own = tolerances_of(builder.graph)
+        least = TOLERANCES.get(narrowed_to, 0)
+        self._narrowed_to = narrowed_to if tolerance is None and least > max(own.values(), default=0) else 0
+        given_tolerance = least if self._narrowed_to else tolerance
+        self._tolerances = own if given_tolerance is None else dict.fromkeys(own, given_tolerance)
+        self.tolerance = max(self._tolerances.values(), default=0)
+        cases = run_given(runner, given) if given else make_cases(builder, runner)
+        self.feeds, self._outputs = [case.feeds for case in cases], [case.outputs for case in cases]
         self._random = set(probes.random_nodes(self._model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
-        self._noises: dict[frozenset[str], list[dict[str, float]]] = {}
+        self._noises: dict[frozenset[str], list[dict[str, Gap]]] = {}
 
     def compare(self, path: Path, locate: bool = True) -> Verdict:
         """With `locate`, a failure names the first tensor that differs, which takes a further run of each model."""
@@ -70,40 +77,46 @@ class Reference:
             return Verdict(problem, (), 0, inf, self.tolerance)
         shared = frozenset(self._random.intersection(probes.random_nodes(model).values()))
         notes = ["the source is random, so both models ran with the same seeds"] if self._random else []
+        if self._narrowed_to:
+            notes.append(f"the result computes in {dtype_of(self._narrowed_to)}, whose tolerance applies")
         expected = self._expected(shared)
         outputs: list[dict[str, Any]] = []
         try:
             outputs.extend(self._run(path, model, shared))
         except RunFailure as error:
-            shapes = [describe(self._cases[len(outputs)].feeds)]
+            shapes = [describe(self.feeds[len(outputs)])]
             return Verdict(f"the result does not run: {error}", shapes, 0, inf, self.tolerance)
 
         largest, noise, values = 0.0, 0.0, 0
-        for index, (case, wanted, found) in enumerate(zip(self._cases, expected, outputs)):
+        drowned: Counter[str] = Counter()
+        for index, (feeds, wanted, found) in enumerate(zip(self.feeds, expected, outputs)):
+            if problem := false_declaration(self._model.graph, model.graph, found):
+                return Verdict(problem, [describe(feeds)], values, inf, self.tolerance)
             for name, want in wanted.items():
-                gap = measure(want, found[name])
+                gap, tolerance = measure(want, found[name]), self._tolerances[name]
+                if gap.exceeds(tolerance):
+                    own = NO_GAP if self._is_strict else self._noise(shared)[index][name]
+                    if not gap.is_like(own, tolerance):
+                        tensor = self._first_difference(path, model, shared, index, name) if locate else ""
+                        problem = f"the output {name!r} {gap.describe(tolerance)}"
+                        return Verdict(problem, [describe(feeds)], values, gap.error, tolerance, notes, tensor)
+                    noise = max(noise, own.error)
+                    if gap.error > _MEANINGLESS and not gap.is_tiny:
+                        drowned[name] += 1
+                        continue
                 largest, values = max(largest, gap.error), values + count_values(want)
-                if not gap.exceeds(self.tolerance):
-                    continue
-                own = self._noise(shared)[index][name]
-                if gap.error > _NOISE_MARGIN * own or gap.error == inf:
-                    tensor = self._first_difference(path, model, shared, index, name) if locate else ""
-                    problem = f"the output {name!r} {gap.text}{self._amount(gap)}"
-                    return Verdict(problem, [describe(case.feeds)], values, gap.error, self.tolerance, notes, tensor)
-                if gap.error > _MEANINGLESS:
-                    raise CheckError(
-                        f"the source is random, or amplifies rounding too much to compare: on {describe(case.feeds)} "
-                        f"its output {name!r} differs from itself by {own:.1e}; try real inputs with --inputs"
-                    )
-                noise = max(noise, own)
+        for name, count in drowned.items():
+            where = f"its output {name!r} on {count} of {len(outputs)} sets of inputs"
+            if 2 * count >= len(outputs):
+                raise CheckError(
+                    f"the source is random, or amplifies rounding too much to compare {where}; try --inputs"
+                )
+            notes.append(f"the source amplifies rounding too much to compare {where}")
         if not values:
             raise CheckError("nothing was compared: the source's outputs are empty or not finite on these inputs")
         if noise:
             notes.append(f"the source amplifies rounding: it differs from itself by {noise:.1e}, so more is allowed")
-        return Verdict("", [describe(case.feeds) for case in self._cases], values, largest, self.tolerance, notes)
-
-    def _amount(self, gap: Gap) -> str:
-        return "" if gap.is_exact or gap.error == inf else f" (error {gap.error:.1e}, tolerance {self.tolerance:.0e})"
+        return Verdict("", list(map(describe, self.feeds)), values, largest, self.tolerance, notes)
 
     def _run(
         self,
@@ -113,20 +126,23 @@ class Reference:
         feeds: Iterable[Feeds] | None = None,
         exposed: Iterable[str] = (),
         optimized: bool = False,
+        rounded_to: int = 0,
     ) -> Iterator[dict[str, Any]]:
         """In a new session, in which seeded operators start their streams anew."""
         subject: Path | Model = path
-        if self._random or exposed:
+        if self._random or exposed or rounded_to:
             subject = model.reload()
             probes.seed(subject, shared)
             probes.expose(subject, exposed)
+            if rounded_to:
+                probes.round_weights(subject, rounded_to)
         with on_disk(subject) as file:
             runner = Runner(file, optimized)
             yield from map(runner.run, feeds or self.feeds)
 
     def _expected(self, shared: frozenset[str]) -> list[dict[str, Any]]:
         if not self._random:
-            return [case.outputs for case in self._cases]
+            return self._outputs
         if shared not in self._seeded:
             try:
                 self._seeded[shared] = list(self._run(self._path, self._model, shared))
@@ -134,19 +150,19 @@ class Reference:
                 raise CheckError(f"the source is random, and does not run with fixed seeds: {error}") from None
         return self._seeded[shared]
 
-    def _noise(self, shared: frozenset[str]) -> list[dict[str, float]]:
-        """How far each output of the source moves with the last bit of its inputs, and with the runtime's fusions."""
+    def _noise(self, shared: frozenset[str]) -> list[dict[str, Gap]]:
+        """How far each output of the source moves with the last bits of its numbers, and with the runtime's fusions."""
         if shared not in self._noises:
             expected = self._expected(shared)
-            noises = self._noises[shared] = [dict.fromkeys(outputs, 0.0) for outputs in expected]
-            for optimized in (False, True):
-                nudged = [_nudged(case, seed=optimized) for case in self._cases]
+            noises = self._noises[shared] = [dict.fromkeys(outputs, NO_GAP) for outputs in expected]
+            for optimized, rounded_to in ((False, self._narrowed_to), (True, 0)):
+                nudged = [_nudged(feeds, int(optimized), rounded_to) for feeds in self.feeds]
                 with suppress(RunFailure):
-                    runs = self._run(self._path, self._model, shared, nudged, optimized=optimized)
+                    runs = self._run(self._path, self._model, shared, nudged, (), optimized, rounded_to)
                     for found, wanted, noise in zip(runs, expected, noises):
                         for name, want in wanted.items():
-                            error = measure(want, found[name]).error
-                            noise[name] = max(noise[name], error if error < inf else 0)
+                            if noise[name].error < (gap := measure(want, found[name])).error < inf:
+                                noise[name] = gap
         return self._noises[shared]
 
     def _first_difference(self, path: Path, model: LoadedModel, shared: frozenset[str], case: int, output: str) -> str:
@@ -167,7 +183,7 @@ class Reference:
                     continue
                 seen.add(value)
                 if value.name in wanted:
-                    if not measure(wanted[value.name], found[value.name]).exceeds(self.tolerance):
+                    if not measure(wanted[value.name], found[value.name]).exceeds(self._tolerances[output]):
                         continue
                     first = min(first, value, key=lambda each: each.producer.position if each.producer else ())
                 pending.append(value)
@@ -180,11 +196,13 @@ class Reference:
         return namesake.type.elem_type in _FETCHABLE and value.producer is not None and value.const is None
 
 
-def _nudged(case: Case, seed: int) -> Feeds:
+def _nudged(feeds: Feeds, seed: int, rounded_to: int) -> Feeds:
     """Whole numbers stay, since they may be indices, masks or sizes."""
-    random, feeds = np.random.default_rng(int(seed)), dict(case.feeds)
+    random, nudged = np.random.default_rng(seed), dict(feeds)
     for name, array in feeds.items():
         if isinstance(array, np.ndarray) and array.dtype.kind == "f":
             towards = np.asarray(random.choice([-inf, inf], array.shape), array.dtype)
-            feeds[name] = np.where(array == np.round(array), array, np.nextafter(array, towards))
-    return feeds
+            with np.errstate(over="ignore"):
+                moved = array.astype(dtype_of(rounded_to)) if rounded_to else np.nextafter(array, towards)
+            nudged[name] = np.where(array == np.round(array), array, moved.astype(array.dtype))
+    return nudged

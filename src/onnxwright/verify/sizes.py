@@ -22,36 +22,39 @@ class Style(NamedTuple):
     """Given to the other dimensions in turn. Different sizes show axes that were mixed up."""
     empty_cache: bool = False
     """Whether to try a prompt with no past, where the model has one."""
+    roomy: bool = False
+    """Whether to grow the sizes until strides leave more than one element, so that each weight has an effect."""
 
 
-STYLES = (Style(2, (13, 19, 11, 17)), Style(1, (32, 64, 48)), Style(3, (40, 24, 56), True), Style(1, (1,)))
+STYLES = (
+    Style(2, (13, 19, 11, 17)),
+    Style(1, (32, 64, 48), roomy=True),
+    Style(3, (40, 24, 56), empty_cache=True),
+    Style(1, (1,)),
+)
 
 _USUAL = (64, 32, 256, 512, 128, 224, 48, 16, 96, 8, 4, 2, 1, 3, 384, 576, 640, 1024, 3000, 4096, 16000)
 _REPAIRS = (*range(1, 130), *_USUAL)
 _MAX_ELEMENTS = 1 << 25
 """In the inputs, unless they are that large at every size."""
 _MAX_PROPOSALS = 300
+_GROWTH = (1, 2, 4, 8, 16, 32, 64)
 
 
 class SizeSearch:
-    def __init__(self, builder: GraphBuilder, fixed: Mapping[tuple[str, int], int]) -> None:
-        """`fixed` gives sizes by input and axis."""
+    def __init__(self, builder: GraphBuilder) -> None:
         graph, facts = builder.graph, builder.inference.facts(builder.graph)
         self._least = facts.least
         self._shapes = {value.name: value.type.shape or () for value in graph.inputs}
         open_sizes = [size for shape in self._shapes.values() for size in shape]
         self._symbols = list(dict.fromkeys(name for size in open_sizes for name in symbols(size)))
         self._leading = {shape[0] for shape in self._shapes.values() if len(shape) > 1}
-        equalities: list[tuple[Dim, Dim]] = [*facts.solved.items()]
-        equalities += [(self._shapes[name][axis], size) for (name, axis), size in fixed.items()]
-        self._fixed = {
-            name: size for name in self._symbols for left, size in equalities if left is name and type(size) is int
-        }
+        self._fixed = {name: size for name in self._symbols if isinstance(size := facts.solved.get(name), int)}
         known = set(self._symbols)
         computed = {size: None for node in graph.nodes for v in node.outputs if v for size in v.type.shape or ()}
         self._computed = [size for size in computed if isinstance(size, Expr) and known.issuperset(symbols(size))]
         gaps = [*[name - least for name, least in facts.least.items()], *facts.holding, *self._computed]
-        gaps += [gap for left, right in equalities for gap in (left - right, right - left)]
+        gaps += [gap for left, right in facts.solved.items() for gap in (left - right, right - left)]
         self._gaps = [gap for gap in dict.fromkeys(gaps) if known.issuperset(symbols(gap))]
         """None of these may be negative."""
         self._ties = self._find_ties()
@@ -102,6 +105,9 @@ class SizeSearch:
         others = [name for name in self._symbols if name not in self._leading]
         batches = dict.fromkeys(self._symbols, style.batch)
         own = {name: style.others[index % len(style.others)] for index, name in enumerate(others)}
+        if style.roomy:
+            grown = [batches | {name: size * factor for name, size in own.items()} for factor in _GROWTH]
+            yield min(grown, key=lambda sizes: sum(_value(size, sizes) in (None, 0, 1) for size in self._computed))
         if style.empty_cache and self._cache is not None:
             yield batches | own | {self._cache: 0}
         yield batches | own

@@ -16,7 +16,7 @@ from onnxwright.verify.given import Inputs, read_inputs
 from onnxwright.verify.runtime import Feeds, RunFailure, Runner
 from onnxwright.verify.sizes import Style
 
-_STYLE = Style(1, (128,))
+_STYLE = Style(1, (128,), roomy=True)
 _LEAST_ROUNDS = 11
 _SAMPLE_SECONDS = 0.002
 """A quicker model runs several times for one sample."""
@@ -54,7 +54,7 @@ class Stopwatch:
         builder.model.assumptions = assumptions
         given = read_inputs(inputs, builder.graph)
         self._runner = self._open(path)
-        cases = run_given(self._runner, given) if given else make_cases(builder, self._runner, {}, [_STYLE])
+        cases = run_given(self._runner, given) if given else make_cases(builder, self._runner, [_STYLE])
         self.feeds = [case.feeds for case in cases]
 
     def time(self, path: Path) -> Timing:
