@@ -19,3 +19,6 @@ def test_records_with_recipes_come_from_another_process(tmp_path):
     records = pickle.loads(subprocess.run([sys.executable, "-c", CHILD, path], capture_output=True, check=True).stdout)
     assert any(isinstance(value.const, Recipe) for record in records for value in record.added_initializers)
     assert replay(path, records) == replay(onnx.load(path), records) == optimize(path).to_onnx().graph
+    model, expected = onnx.load(path), replay(path, records)
+    path.unlink()
+    assert replay(model, records) == expected

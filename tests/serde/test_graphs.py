@@ -220,8 +220,8 @@ def test_repeated_node_names_are_made_unique():
 
 
 def test_shape_notes_follow_from_types():
-    n = dim.symbol("n")
-    proto = parse("g (float[n] x) => (float[k] y) <float[9] a, float[8] b> { a = Neg(x) b = my.Op(a) y = Neg(b) }")
+    n, nodes = dim.symbol("n"), "{ a = Neg(x) b = my.Op(a) y = Neg(b) }"
+    proto = parse("g (float[n] x) => (float[i,j,k,?,?,?] y) <float[9] a, float[8] b> " + nodes)
     proto.graph.input.append(helper.make_tensor_value_info("mask", TensorProto.FLOAT, [str(n + 1)]))
     model = load(proto)
     assert [info.name for info in to_proto(model).graph.value_info] == ["b"]

@@ -40,6 +40,7 @@ def command(
     computed = [value for node in all_nodes(builder.graph) for value in node.outputs if value]
     types = {value.name: value.type for value in (*builder.graph.inputs, *computed)}
     if output:
+        builder.model.names_every_size = True
         builder.save(output)
     if as_json:
         described = {name: {"type": _name(known), "shape": known.shape} for name, known in types.items()}

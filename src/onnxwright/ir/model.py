@@ -26,6 +26,8 @@ class Model:
         self.functions: list[FunctionProto] = []
         self.assumptions: tuple[str, ...] = ()
         """The user's facts about dimensions."""
+        self.names_every_size = False
+        """Whether shape notes are for people alone. Otherwise they leave out names that slow a runtime down."""
         self.tensors: list[Tensor] = []
         """The tensors of the source, by `source_id`."""
         self.keeper = Node(graph, "<kept>", [], ())

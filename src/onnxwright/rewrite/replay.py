@@ -10,8 +10,9 @@ from onnx import GraphProto
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.errors import PatchError, ReplayError
-from onnxwright.ir import Change, Graph, Header, LocalRewriting, Node, Patch, Value
+from onnxwright.ir import Change, Graph, Header, LocalRewriting, Node, Patch, Tensor, Value
 from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, ValueRecord
+from onnxwright.ops.recipes import Recipe
 
 
 def replay(
@@ -32,6 +33,7 @@ class Replayer:
         self.graphs = {graph.id: graph for graph in builder.graph.walk()}
         self.nodes = {node.id: node for graph in self.graphs.values() for node in graph.nodes}
         self.values = {value.id: value for value in builder.model.values.values()}
+        self._tensors: dict[Tensor, Tensor] = {}
 
     def apply(self, record: LocalRewriting) -> Change:
         if not isinstance(record, LocalRewriting):
@@ -75,9 +77,25 @@ class Replayer:
         return bodies[attribute]
 
     def _value(self, record: ValueRecord) -> Value:
-        value = self.values[record.id] = Value(record.name, self.graphs[record.graph], record.const)
+        value = self.values[record.id] = Value(record.name, self.graphs[record.graph], self._own(record.const))
         value.declared = record.declared
         return value
+
+    def _own(self, tensor: Tensor | None) -> Tensor | None:
+        """A record's constant, made of the weights of this model: the file that it was made on may be gone."""
+        if tensor is None or tensor in self._tensors:
+            return tensor and self._tensors[tensor]
+        found, number = tensor, tensor.source_id
+        if number is not None:
+            mine = self.builder.model.tensors[number : number + 1]
+            if [(own.elem_type, own.shape) for own in mine] != [(tensor.elem_type, tensor.shape)]:
+                raise PatchError(f"its tensor {number} is missing, or has another type or shape")
+            found = mine[0]
+        elif isinstance(tensor, Recipe) and (inputs := tuple(map(self._own, tensor.inputs))) != tensor.inputs:
+            found = Recipe(tensor.op, tensor.attrs, tensor.opset, inputs, tensor.output_count, tensor.output_index)
+            found.notes = tensor.notes
+        self._tensors[tensor] = found
+        return found
 
     def _node(self, record: AddedNode) -> Node:
         inputs = [None if value is None else self.values[value] for value in record.inputs]

@@ -15,7 +15,14 @@ from onnxwright.serde import wire
 from onnxwright.serde.attributes import encode_attribute, encode_nested
 from onnxwright.serde.protos import too_deep
 from onnxwright.serde.tensors import encode_external, encode_tensor, fill_tensor, has_raw_data
-from onnxwright.serde.types import dimension_names, is_statable, type_proto
+from onnxwright.serde.types import (
+    dimension_names,
+    is_statable,
+    names_cost_time,
+    type_proto,
+    without_names,
+    without_stale_sizes,
+)
 from onnxwright.serde.wire import Piece, field, nest, text
 
 _NEWEST_OPSET = defs.onnx_opset_version()
@@ -48,6 +55,7 @@ class Writer:
         self._taken = {name for info in inputs if info for name in dimension_names(info.type)}
         self._attributes: dict[Attributes, bytes] = {}
         self._types: dict[Type, bytes] = {}
+        self._names_sizes = model is None or model.names_every_size or not names_cost_time(model)
         self._depth = 0
 
     def model(self, with_initializers: bool = True) -> list[Piece]:
@@ -85,7 +93,8 @@ class Writer:
             fields.append((5, nest(5, [*self._weight(tensor, value.name), tensor.notes])))
         declared: list[ValueInfoProto | None] = [*graph.declared_outputs, *[None] * len(graph.outputs)]
         fields.append((11, [field(11, self._declaration(value, value.declared)) for value in inputs]))
-        fields.append((12, [field(12, self._declaration(value, info)) for value, info in zip(graph.outputs, declared)]))
+        outputs = [(v, info and without_stale_sizes(info, v.type)) for v, info in zip(graph.outputs, declared)]
+        fields.append((12, [field(12, self._declaration(value, info)) for value, info in outputs]))
         fields.append((13, self._notes(nodes, graph.exit)))
         for value, sparse in graph.sparse.items():
             renamed = type(sparse)()
@@ -163,7 +172,7 @@ class Writer:
             for value in node.outputs:
                 if value is None or value.const is not None or exit in value.uses:
                     continue
-                if encoded := self._type(value.type):
+                if encoded := self._type(value.type if self._names_sizes else without_names(value.type)):
                     notes.append(field(13, text(1, value.name) + encoded))
                 elif value.declared is not None and not self._is_standard(node):
                     notes.append(field(13, self._declaration(value, value.declared)))

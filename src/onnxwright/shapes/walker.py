@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from onnx import TensorProto
+
 from onnxwright.dim import Dim, Expr, anonymous, substitute, symbols
 from onnxwright.errors import ExpressionError, LimitError, ShapeError
 from onnxwright.ir import UNKNOWN, Graph, Model, Node, Type, Value, tensor_type
@@ -18,6 +20,8 @@ from onnxwright.serde import find_function, instantiate
 from onnxwright.shapes.declared import noted_type
 from onnxwright.shapes.fallback import ask_onnx, element_types
 
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
+
 MAX_CALL_DEPTH = 32
 MAX_CALLED_NODES = 500_000
 """Past either limit, a call of a local function is like an unknown operator."""
@@ -28,6 +32,10 @@ _MAX_HYPOTHESES = 64
 
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError)
 """What a built-in rule raises on attributes that no runtime would take. Those are for the checker to report."""
+
+
+def _without_floats(known: Type) -> Type:
+    return tensor_type(known.elem_type, known.shape) if known.elem_type == TensorProto.FLOAT else known
 
 
 class BodiesFail(Contradiction):
@@ -106,6 +114,11 @@ class Walker:
         outcome: Outcome | None = facts.memo.get(key)
         if outcome is not None and not node.bodies:
             return outcome
+        if node.op in _ARITHMETIC and any(value and value.type.values is None for value in node.inputs):
+            # Beside unknown numbers, those of a layer's own constant tell nothing, and would spoil the memo.
+            key = (*key[:3], *[value and _without_floats(value.type) for value in node.inputs])
+            if (outcome := facts.memo.get(key)) is not None:
+                return outcome
         if node.op == "Constant" and (value := node.outputs[0]) and value.const:
             return Outcome((constant_type(value.const),), facts)
         made = len(self.made)
