@@ -83,3 +83,11 @@ def test_a_loop_loses_a_long_chain_of_unread_values_at_once():
             {each("w{} = Sin(v{})").replace(",", "")} w = Cos(v150) }}>
     }}"""
     assert op_types(optimized(parse(text))) == ["Loop", "Cos"]
+
+
+def test_a_function_that_stands_in_for_a_runtimes_operator_stays_a_call():
+    text = """<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+    main (float[3] x) => (float[3] y) { y = com.microsoft.Gelu(x) }
+    <domain: "com.microsoft", opset_import: ["" : 18]>
+    Gelu (x) => (y) { y = Relu(x) }"""
+    assert op_types(optimized(parse(text))) == ["Gelu"]

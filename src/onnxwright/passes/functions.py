@@ -43,7 +43,7 @@ class InlineFunctions:
         """Returns the new nodes, among which may be further calls."""
         model = builder.model
         function = find_function(model, call) if call.alive else None
-        if function is None or not _means_the_same(function, model):
+        if function is None or _is_fallback(call, model) or not _means_the_same(function, model):
             return []
         if not any(call.outputs) or any(value and model.is_kept(value) for value in call.outputs):
             return []
@@ -103,6 +103,12 @@ def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         for attribute in node.attribute:
             for graph in (attribute.g, *attribute.graphs):
                 yield from _nested(graph.node)
+
+
+def _is_fallback(call: Node, model: Model) -> bool:
+    """Whether onnxruntime may have an operator of that name, which it then runs in place of the function."""
+    schema = find_schema(call.op_type, model.opsets.get(call.domain, 0), call.domain)
+    return schema is not None or call.domain == "com.microsoft"
 
 
 def _means_the_same(function: FunctionProto, model: Model) -> bool:

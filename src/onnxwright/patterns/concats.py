@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxwright.dim import product
 from onnxwright.ir import Type, dtype_of
+from onnxwright.patterns.quantization import require_not_dequantized
 from onnxwright.patterns.slices import Cut, cuts_of, sliced, span_of
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.operands import elements, scalar
@@ -229,7 +230,7 @@ def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, 
     if not (isinstance(count, int) and isinstance(size, int) and size and count == len(x.uses)):
         return None
     require(count > 2 or (x.producer and x.producer.op in VIEWS), "it would take as many nodes")
-    require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each with its quantization")
+    require_not_dequantized(x)
     pieces = {
         scalar(index) % count: node.output
         for node in x.uses

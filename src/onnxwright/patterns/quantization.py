@@ -14,6 +14,11 @@ _NEAR = 0.25
 """What is this close to the last step rounds to it, however the runtime divides."""
 
 
+def require_not_dequantized(x: Value) -> None:
+    """For a rewrite that would come between `x` and its readers."""
+    require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse a reader with its quantization")
+
+
 @pattern("QuantizeLinear(clamp := (Relu | Clip)(x, ...), scale, zero, ...)")
 def remove_clamp_before_quantize(op: Draft, root: Node, clamp: Node, x: Value, scale: Const, zero: Const) -> Value:
     """QuantizeLinear(Clip(x)) = QuantizeLinear(x), where that saturates within the bounds"""

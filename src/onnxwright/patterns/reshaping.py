@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from onnxwright.ir import Shape
 from onnxwright.ops.spelling import REDUCTIONS
 from onnxwright.patterns.broadcasts import BROADCASTING, POINTWISE, require_same_bits
+from onnxwright.patterns.quantization import require_not_dequantized
 from onnxwright.patterns.views import VIEW
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import VIEWS, added_axes, constant_view, viewed
@@ -108,6 +109,8 @@ def compute_in_final_shape(op: Draft, root: Node) -> Value | None:
             continue
         source = node.inputs[0] if node and is_view and node.inputs[0] else leaf
         made[leaf] = viewed(op, source, shape)
+        if made[leaf] is not leaf:
+            require_not_dequantized(leaf)
         saved += is_view - (made[leaf] is not source and made[leaf].const is None)
     require(saved > 0, "as many views would stay")
     for node in reversed(region):

@@ -12,6 +12,7 @@ from onnx import TensorProto
 from onnxwright.dim import Dim
 from onnxwright.ir import Graph, Shape
 from onnxwright.ops.spelling import input_index
+from onnxwright.patterns.quantization import require_not_dequantized
 from onnxwright.rewrite import Declined, Draft, Ints, Node, Stage, Value, pattern, require
 
 END = 2**63 - 1
@@ -174,7 +175,7 @@ def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | Non
     if leader is not None and leader is not root and leader.alive:
         return None
     leaders[x, root.graph] = root
-    require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse each slice with its quantization")
+    require_not_dequantized(x)
     siblings = (node for node in x.uses if node.op == "Slice" and node.graph is root.graph and node.inputs[0] is x)
     nodes = sorted(siblings, key=lambda node: node.position)
     for axis, size in enumerate(x.shape):
