@@ -97,8 +97,9 @@ def pooled(call: Call, x: Shape) -> Shape:
 def _pooled(call: Call, size: Dim, window: Window) -> Dim:
     stride = window.stride
     if _pads_to_same(call):
-        # onnxruntime leaves the dilation out when it pads, against the specification.
-        return dims.ceil_div(size, stride) if window.dilation == 1 else call.fresh()
+        # onnxruntime leaves the dilation out when it pads, and onnx rounds up twice where windows leave gaps.
+        is_disputed = window.dilation != 1 or (call.attrs.get("ceil_mode") and stride > window.reach)
+        return call.fresh() if is_disputed else dims.ceil_div(size, stride)
     room = size + window.before + window.after - window.reach
     if call.attrs.get("ceil_mode"):
         if call.attrs.get("auto_pad") == "VALID" and stride > 1:

@@ -10,6 +10,7 @@ from onnx import TensorProto
 from onnxwright.ir import UNKNOWN, Graph, Tensor, clone_nodes, needs_identity
 from onnxwright.ops.folding import FOLDABLE, fold, is_random
 from onnxwright.ops.schemas import find_schema
+from onnxwright.patterns.algebra.guards import FLOATS, feeds_jump
 from onnxwright.rewrite import Declined, Draft, Node, Value, pattern, require
 from onnxwright.rewrite.matcher import Outline
 
@@ -24,6 +25,18 @@ def remove_identity_nodes(op: Draft, root: Node, x: Value) -> Value:
     """Identity(x) = x"""
     require(not needs_identity(op.model, root.output, x), "a graph output needs a value of its own")
     return x
+
+
+def _last_bit_counts(node: Node) -> bool:
+    """NumPy's `exp` differs from a runtime's in the last bit, of which a `Floor` makes a whole step. And a runtime may
+    keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
+    """
+    result = node.outputs[0]
+    if result is None or node.op.startswith("Cast"):
+        return False
+    if result.type.elem_type in _HALVES:
+        return True
+    return result.type.elem_type in FLOATS and node.op not in ("Range", "Reciprocal") and feeds_jump(result)
 
 
 class _Unfolded(dict[Value, Tensor]):
@@ -41,8 +54,7 @@ class _Unfolded(dict[Value, Tensor]):
                 return None
             inputs.append(tensor)
         types = [value.type if value else UNKNOWN for value in node.outputs]
-        # A runtime may keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
-        exact = self._op.exact or (types[0].elem_type in _HALVES and not node.op.startswith("Cast"))
+        exact = self._op.exact or _last_bit_counts(node)
         tensors = fold(node.op, node.attrs, self._op.opset, inputs, types, exact)
         return tensors and {value: tensor for value, tensor in zip(node.outputs, tensors) if value}  # type: ignore[return-value]
 
