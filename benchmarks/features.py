@@ -27,7 +27,7 @@ FEATURES = {
         f"{_OPTIMIZE}; result.save_log(out + '.log')",
         "'optimize', source, out, '--log', out + '.log'",
     ),
-    "replay": ("ow.replay_log(source, 'given.log').save(out)", "'replay', source, 'given.log', out"),
+    "replay": ("ow.replay_log(source, 'given.log', save_as=out)", "'replay', source, 'given.log', out"),
     "report": (f"{_OPTIMIZE}; result.save_report(out + '.html')", "'optimize', source, out, '--report', out + '.html'"),
     "check": ("assert ow.check(source, 'given.onnx')", "'check', source, 'given.onnx'"),
     "shapes": ("ow.ShapeInference().run_model(source)", "'shapes', source"),

@@ -129,6 +129,36 @@ def test_another_model_is_refused():
         replay_log(model, LOG)
 
 
+@pytest.mark.parametrize("until", [None, 0])
+@pytest.mark.parametrize("external", [False, True])
+def test_other_weights_leave_an_earlier_output_whole(external, until, tmp_path):
+    """The first weight streams to the output, the second goes into a recipe, and the third is never read."""
+    model = parse("g (float[n, 600] x) => (float[n, 600] y) { a = MatMul(x, w0)  t = Transpose(w1)  y = Max(a, t) }")
+    arrays = np.random.default_rng(0).random((3, 600, 600), np.float32)
+
+    def write():
+        del model.graph.initializer[:]
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(a, f"w{i}") for i, a in enumerate(arrays))
+        (tmp_path / "data").unlink(missing_ok=True)
+        onnx.save(model, tmp_path / "in.onnx", save_as_external_data=external, location="data")
+
+    def replay():
+        replay_log(tmp_path / "in.onnx", tmp_path / "log", until=until, save_as=tmp_path / "out/model.onnx")
+
+    write()
+    optimize(tmp_path / "in.onnx").save_log(tmp_path / "log")
+    replay()
+    assert replay_log(onnx.load(tmp_path / "in.onnx"), tmp_path / "log", until=until)
+    earlier = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    for array in arrays:
+        array[-1, -1] *= -1
+        write()
+        with pytest.raises(ReplayError, match="the weights differ"):
+            replay()
+        assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == earlier
+        array[-1, -1] *= -1
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [

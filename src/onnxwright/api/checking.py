@@ -71,7 +71,7 @@ def bisect(
     """
     if run is not None and (inputs or tolerance is not None):
         raise UsageError("inputs and a tolerance are for the check, and cannot go to a test of your own")
-    history, _ = read_log(serde.load(source, base_dir), log)
+    history = read_log(serde.load(source, base_dir), log)
     start = history.interface_records
     with _test(history, source if base_dir is None else None, run, inputs, tolerance) as test:
         bisection = Bisection(history, test, observer)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from os import PathLike
 from typing import Any
@@ -14,22 +14,45 @@ from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 
 
+@serde.collection_paused()
 def replay_log(
-    source: Source, log: str | PathLike[str], *, until: int | None = None, base_dir: str | PathLike[str] | None = None
+    source: Source,
+    log: str | PathLike[str],
+    *,
+    until: int | None = None,
+    save_as: str | PathLike[str] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    base_dir: str | PathLike[str] | None = None,
 ) -> GraphBuilder:
     """Make the result of a log again, or the model after its first `until` records. No pattern runs.
 
     `save` and `to_onnx` of what this returns give the model. Raises `ReplayError` for another source or a damaged log.
+
+    Args:
+        save_as: where to write the model. That is faster than a later `save`, since the weights are read only once.
+        progress: is told the bytes written, and their total.
     """
-    history, result = logs.read_log(serde.load(source, base_dir), log)
-    return result if until is None else history.replayer(until).builder
+    history, result, confirm_weights = logs.open_log(serde.load(source, base_dir), log)
+    if until is not None:
+        result = history.replayer(until).builder
+
+    def confirm_before_the_save_commits(done: int, total: int) -> None:
+        if progress:
+            progress(done, total)
+        if done == total:
+            confirm_weights()
+
+    if save_as is not None:
+        result.save(save_as, confirm_before_the_save_commits)
+    confirm_weights()
+    return result
 
 
 def explain(
     source: Source, log: str | PathLike[str], name: str, *, base_dir: str | PathLike[str] | None = None
 ) -> logs.Explanation:
     """Where a node or tensor of the source went, or where one of the result came from."""
-    return logs.explain(logs.read_log(serde.load(source, base_dir), log)[0], name)
+    return logs.explain(logs.read_log(serde.load(source, base_dir), log), name)
 
 
 def plain_options(options: Options) -> dict[str, Any]:

@@ -27,7 +27,6 @@ def command(source: Path, log: Path, destination: Path, until: int | None) -> No
     """
     refuse_overwriting({"OUT": destination}, [log])
     with progress("Replaying") as update, collection_paused():
-        builder = replay_log(source, log, until=until)
-        builder.save(destination, update)
+        builder = replay_log(source, log, until=until, save_as=destination, progress=update)
         gc.freeze()  # or the interpreter would go through the model on its way out
     click.echo(f"{len(builder.rewrites):,} records replayed, leaving {count_operators(builder.model).total():,} nodes")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
@@ -15,7 +15,7 @@ from onnxwright.ir import Model
 from onnxwright.log.atomic import write_whole
 from onnxwright.log.decoding import MALFORMED, Decoder
 from onnxwright.log.encoding import Encoder
-from onnxwright.log.fingerprints import graph_fingerprint, result_fingerprint, weights_fingerprint
+from onnxwright.log.fingerprints import WeightsFingerprint, graph_fingerprint, result_fingerprint
 from onnxwright.log.history import History
 from onnxwright.log.values import expect, expect_name
 from onnxwright.rewrite import Replayer
@@ -44,17 +44,26 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> 
         "release": version("onnxwright"),
         "options": history.options,
         "skippable": sorted(history.skippable),
-        "source": {"graph": graph_fingerprint(source), "weights": weights_fingerprint(history.loaded)},
+        "source": {"graph": graph_fingerprint(source), "weights": WeightsFingerprint(source).digest},
         "result": result_fingerprint(result, tensors),
     }
     lines = list(map(_to_json, [first, *encoder.lines]))
     write_whole(path, "\n".join([*lines, _to_json({"checksum": _checksum(lines)}), ""]), history.files)
 
 
+def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> History:
+    history, _, confirm_weights = open_log(source, path)
+    confirm_weights()
+    return history
+
+
 @collection_paused()
-def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History, GraphBuilder]:
-    """The history, and the result, into which `source` is turned to see that it is the one that the log promises."""
-    try:
+def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History, GraphBuilder, Callable[[], None]]:
+    """The history, the result into which `source` is turned, and the one test that is left: that of the weights.
+
+    That test costs least after they have been read anyway.
+    """
+    with _naming(path):
         lines = _read_lines(path)
         with _parsing(lines[0][0]):
             first = json.loads(lines[0][1])
@@ -62,16 +71,20 @@ def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
             graph, weights, promised = first["source"]["graph"], first["source"]["weights"], first["result"]
         if graph != graph_fingerprint(source):
             raise ReplayError("it was made from another model: the graph differs; give the one that was optimized")
-        if weights != weights_fingerprint(source):
-            raise ReplayError("it was made from another model: the graph is the same, but the weights differ")
         decoder = Decoder(source)
         for number, line in lines[1:]:
             with _parsing(number):
                 decoder.add(expect(dict, json.loads(line)))
         history = History(source, decoder.records, options, skippable)
-        return history, _replay(history, promised)
-    except ReplayError as error:
-        raise ReplayError(f"the log {os.fspath(path)!r}: {error}") from None
+        result = _replay(history, promised)
+    found = WeightsFingerprint(source)
+
+    def confirm_weights() -> None:
+        with _naming(path):
+            if found.digest != weights:
+                raise ReplayError("it was made from another model: the graph is the same, but the weights differ")
+
+    return history, result, confirm_weights
 
 
 def _replay(history: History, promised: object) -> GraphBuilder:
@@ -133,6 +146,14 @@ def _object(line: str) -> dict[str, Any]:
         return expect(dict, json.loads(line))
     except (ValueError, RecursionError):
         return {}
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except ReplayError as error:
+        raise ReplayError(f"the log {os.fspath(path)!r}: {error}") from None
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import json
 import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 from onnx import TensorProto
 from xxhash import xxh3_128, xxh3_128_hexdigest
@@ -19,6 +20,7 @@ from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.log.values import attributes_to_json, proto_to_json
 from onnxwright.ops.recipes import Recipe
 from onnxwright.serde.reader import NUMBERED_ABOVE
+from onnxwright.serde.storage import CHUNK_BYTES, FileTensor, SourceFile
 from onnxwright.serde.strings import to_bytes
 
 _MAX_THREADS = 4
@@ -49,11 +51,45 @@ def graph_fingerprint(source: Model) -> str:
     return _digest([structure.digest, graphs])
 
 
-def weights_fingerprint(source: Model) -> str:
-    """Every byte of the large tensors, wherever they are stored. Reading and hashing leave the interpreter's lock."""
-    weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
-    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
-        return _digest(list(pool.map(_contents, weights)))
+class WeightsFingerprint:
+    """Every byte of the large tensors, wherever they are stored.
+
+    What others read of them from now on, as a save does, is hashed in passing and need not be read again.
+    """
+
+    def __init__(self, source: Model) -> None:
+        weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
+        self._parts = [
+            _Tap(each).finish if isinstance(each, FileTensor) else partial(_contents, each) for each in weights
+        ]
+
+    @cached_property
+    def digest(self) -> str:
+        with ThreadPoolExecutor(
+            min(_MAX_THREADS, os.cpu_count() or 1)
+        ) as pool:  # Reading leaves the interpreter's lock.
+            return _digest(list(pool.map(lambda finish: finish(), self._parts)))
+
+
+class _Tap:
+    """Stands between a tensor and its file, and hashes each read that goes on where the last one ended."""
+
+    def __init__(self, tensor: FileTensor) -> None:
+        self._tensor, self._file, self._position, self._hash = tensor, tensor.file, tensor.offset, _start(tensor)
+        tensor.file = cast(SourceFile, self)
+
+    def read(self, offset: int, length: int) -> bytes:
+        data = self._file.read(offset, length)
+        if offset == self._position:
+            self._hash.update(data)
+            self._position += length
+        return data
+
+    def finish(self) -> str:
+        self._tensor.file, end = self._file, self._tensor.offset + self._tensor.nbytes
+        while self._position < end:
+            self.read(self._position, min(CHUNK_BYTES, end - self._position))
+        return self._hash.hexdigest()
 
 
 def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
@@ -65,8 +101,12 @@ def _digest(data: Any) -> str:
     return xxh3_128_hexdigest(_to_json(data).encode())
 
 
+def _start(tensor: Tensor) -> xxh3_128:
+    return xxh3_128(_to_json([tensor.elem_type, tensor.shape]).encode())
+
+
 def _contents(tensor: Tensor) -> str:
-    digest = xxh3_128(_to_json([tensor.elem_type, tensor.shape]).encode())
+    digest = _start(tensor)
     if tensor.elem_type == TensorProto.STRING:
         digest.update(_to_json([to_bytes(item).hex() for item in tensor.array().flat]).encode())
     else:

@@ -31,7 +31,7 @@ def require_runtime() -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise UsageError("running a model needs onnxruntime, from the extra [check]: pip install onnxruntime") from None
+        raise UsageError("running a model needs the extra onnxwright[check]: pip install onnxruntime") from None
     return onnxruntime
 
 
