@@ -83,7 +83,7 @@ def test_a_row_of_the_lowest_number_is_not_zeroed(type_name):
         23,
         type_name,
     )
-    fused, feeds = optimize(source).to_onnx(), random_feeds(source)
+    fused, feeds = optimize(source, opset=23).to_onnx(), random_feeds(source)
     feeds["mask"][0] = np.finfo(feeds["mask"].dtype).min
     assert "Attention" in op_types(fused)
     np.testing.assert_allclose(run(fused, feeds)[0], run(source, feeds)[0], atol=2e-2)

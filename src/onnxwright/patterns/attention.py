@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from math import sqrt
 
+from onnx import TensorProto
+
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
 from onnxwright.patterns.algebra.guards import made_by, require_smooth_readers
@@ -30,6 +32,7 @@ from onnxwright.rewrite.views import VIEWS, constant_view, runtime_view
 @pattern(SECOND_PRODUCT, opset=23, rounds=True, shared=True, grows=True)
 def fuse_attention(op: Draft, root: Node) -> Value:
     """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask)"""
+    require(root.output.elem_type == TensorProto.FLOAT, "it is not in float32")
     return fused_attention(op, root, may_be_empty=False)
 
 
@@ -37,6 +40,7 @@ def fuse_attention(op: Draft, root: Node) -> Value:
 def write_attention_with_products(op: Draft, root: Node, a: Value, b: Value, equation: str) -> Value:
     """An Einsum before or after a softmax = a MatMul between transposes, which `Attention` can then take in"""
     require(made_by(a, "Softmax") or made_by(b, "Softmax") or _reaches_softmax(root.output), "no softmax is near")
+    require_kernel(op, root)
     require_smooth_readers(op, root.output)
     terms, _, result = equation.replace(" ", "").partition("->")
     left, _, right = terms.partition(",")

@@ -57,6 +57,7 @@ def fuse_rotated_halves(op: Draft, root: Node, a: Value, b: Value, cos: Value, s
 )
 def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Value, rest: Value) -> Value:
     """Concat(RotaryEmbedding(the start of x), the rest of x) = RotaryEmbedding(x, rotary_embedding_dim)"""
+    require(x.rank == 4, "the heads are not on the last of four axes")
     start, end = span_of(op, x), span_of(op, rest)
     if not (start and end and start.whole is end.whole):
         raise Declined("the pieces are not those of one head")

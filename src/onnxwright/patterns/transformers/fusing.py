@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import TensorProto
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
+from onnxwright.patterns.algebra.bounds import Bounds
 from onnxwright.patterns.algebra.guards import made_by
 from onnxwright.patterns.transformers.axes import sources, transposed
 from onnxwright.patterns.transformers.blocks import Block, Link, find_block
@@ -207,13 +209,14 @@ def _peaking_at_zero(op: Draft, mask: Value) -> Value:
 def _above_lowest(op: Draft, mask: Value) -> Value:
     """A row of that number gives an even mix of the values in a softmax, but zeros in onnxruntime's `Attention`.
 
-    The next number above it masks just as well. Scaling by the last number below 1 gets there, and keeps 0 and -inf.
+    The next number above it masks just as well.
     """
-    almost_one = np.nextafter(np.float32(1), np.float32(0))
-    if mask.const is not None:
-        return op.Mul(mask, almost_one) if (mask.const.array() == np.finfo(np.float32).min).any() else mask
+    lowest = np.finfo(np.float32).min
+    with suppress(Declined):
+        if Bounds(op).of(mask).low > lowest or (mask.const and lowest not in mask.const.array()):
+            return mask
     if (where := made_by(mask, "Where")) and all(value.const for value in operands(where)[1:]):
         condition, *choices = operands(where)
         lifted = [_above_lowest(op, choice) for choice in choices]
         return mask if lifted == choices else op.Where(condition, *lifted)
-    return op.Mul(mask, almost_one)  # type: ignore[no-any-return]
+    return op.Where(op.Equal(mask, lowest), np.nextafter(lowest, np.float32(0)), mask)  # type: ignore[no-any-return]

@@ -52,23 +52,24 @@ def is_harmless(op: Draft, mask: Value | None) -> bool:
 
 
 def guarded(op: Draft, result: Value, keys: Value, values: Value) -> Value:
-    """The guard, moved from the weights to the far smaller result: NaN becomes what weights of 0 give.
-
-    That is 0, or NaN where a column of the values is not finite. The heads are joined, as `Attention` will leave them.
-    """
+    """The guard, moved from the weights to the smaller result, whose heads are joined as `Attention` leaves them."""
     *_, values = without_repeats(op, keys, values) or (values,)
-    batch, key_heads, total, _ = values.shape
-    width, group = counted(values.shape[_ENTRIES], "a head's entries"), result.shape[HEADS] // key_heads
-
-    found = by_token(op, values)
-    zero = op.constant([[0]], values.elem_type)
-    weights = made_once(op, ("zeros", total, values.elem_type), lambda: op.Expand(zero, key_count(op, values)))
-    unweighted = op.view(op.MatMul(weights, found.value if found.saved > 0 else values), (batch, 1, key_heads * width))
-    if group != 1:
-        columns = np.arange(counted(key_heads, "the heads") * width, dtype=np.int32).reshape(-1, width)
-        unweighted = op.Gather(unweighted, columns.repeat(counted(group, "the heads"), axis=0).ravel(), axis=2)
+    heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (result, values))
+    width, found = counted(values.shape[_ENTRIES], "a head's entries"), by_token(op, values)
+    fill = unweighted(op, found.value if found.saved > 0 else values, key_count(op, values))
+    fill = op.view(fill, (values.shape[0], 1, key_heads * width))
+    if heads != key_heads:
+        columns = np.arange(key_heads * width, dtype=np.int32).reshape(-1, width)
+        fill = op.Gather(fill, columns.repeat(heads // key_heads, axis=0).ravel(), axis=2)
     joined = joined_heads(op, result)
-    return split_heads(op, op.Where(op.IsNaN(joined), unweighted, joined), result.shape)
+    return split_heads(op, op.Where(op.IsNaN(joined), fill, joined), result.shape)
+
+
+def unweighted(op: Draft, values: Value, count: Value) -> Value:
+    """What one row of `count` zeros makes of the values: 0, or NaN where their column is not finite."""
+    zero = op.constant([[0]], values.elem_type)
+    zeros = made_once(op, ("zeros", values.shape[-2], values.elem_type), lambda: op.Expand(zero, count))
+    return op.MatMul(zeros, values)  # type: ignore[no-any-return]
 
 
 def _origin(op: Draft, tensor: Value) -> tuple[Value, list[Factor]]:

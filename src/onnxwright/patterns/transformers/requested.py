@@ -13,7 +13,8 @@ from onnxwright.rewrite import Const, Draft, Node, Value, pattern
 def fuse_non_empty_attention(op: Draft, root: Node) -> Value:
     """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask), taking the batch and the lengths not to be 0
 
-    The operator is defined for those, but onnxruntime stops with an error.
+    The operator is defined for those, but onnxruntime stops with an error. This also fuses float16, whose scores that
+    runtime keeps in float32 only while the block is written out.
     """
     return fused_attention(op, root, may_be_empty=True)
 
