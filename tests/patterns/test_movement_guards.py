@@ -91,3 +91,14 @@ def test_a_function_that_stands_in_for_a_runtimes_operator_stays_a_call():
     <domain: "com.microsoft", opset_import: ["" : 18]>
     Gelu (x) => (y) { y = Relu(x) }"""
     assert op_types(optimized(parse(text))) == ["Gelu"]
+
+
+@pytest.mark.parametrize("stale", ["1,2", "-1,2"])
+def test_a_stale_output_size_is_corrected_once_the_checker_can_see_it(stale):
+    text = f"""main (float[3,2] x, bool c) => (float[{stale}] y) {{
+        sizes = Shape(x)
+        t = Reshape(x, sizes)
+        y = If(c) <then_branch = a () => (float[{stale}] p) {{ p = Abs(t) }},
+                   else_branch = b () => (float[{stale}] q) {{ q = Neg(t) }}>
+    }}"""
+    assert session(optimized(parse(text))).get_outputs()[0].shape == [3, 2]

@@ -15,7 +15,7 @@ _NEAR = 0.25
 
 
 def require_not_dequantized(x: Value) -> None:
-    """For a rewrite that would come between `x` and its readers."""
+    """For a rewrite that would give `x` other readers."""
     require(x.producer is None or x.producer.op != "DequantizeLinear", "runtimes fuse a reader with its quantization")
 
 
@@ -30,4 +30,5 @@ def remove_clamp_before_quantize(op: Draft, root: Node, clamp: Node, x: Value, s
     first, last = INTEGER_RANGES[zero.elem_type]
     require(low is None or low / step + origin <= first + _NEAR, "the lower bound matters")
     require(high is None or high / step + origin >= last - _NEAR, "the upper bound matters")
+    require_not_dequantized(x)
     return op.rebuild(root, x, scale, zero)  # type: ignore[no-any-return]

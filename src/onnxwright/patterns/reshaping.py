@@ -62,8 +62,10 @@ def fold_view_into_reduction(op: Draft, root: Node, reduction: Node) -> Value | 
 @pattern("(ReduceSum | ReduceMean | ReduceProd | ReduceMax | ReduceMin)(x, ...)", rounds=True)
 def remove_reduction_of_one(op: Draft, root: Node, x: Value) -> Value | None:
     """Reduce(x) = a view of x, over axes of size 1"""
-    shape = root.output.shape
-    return constant_view(op, x, shape) if all(x.shape[axis] == 1 for axis in _reduced_axes(op, root, x)) else None
+    if any(x.shape[axis] != 1 for axis in _reduced_axes(op, root, x)):
+        return None
+    require_not_dequantized(x)
+    return constant_view(op, x, root.output.shape)
 
 
 def _operand_shape(shape: Shape, before: Shape, after: Shape) -> Shape:

@@ -25,6 +25,7 @@ State = TypeVar("State")
 
 _PACKING = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
 """How many weights follow the first input."""
+_NO_STEP = ("Identity", "Dropout", "DequantizeLinear")
 
 
 def require(condition: object, reason: str) -> None:
@@ -39,6 +40,14 @@ def _is_packed(value: Value) -> bool:
         reader.op in _PACKING and value in reader.inputs[1 : _PACKING[reader.op] + 1] for reader in value.uses
     )
     return is_weight and dtype_of(value.elem_type).kind == "f"
+
+
+def _requantizes(old: Value, new: Value) -> bool:
+    """Whether a `DequantizeLinear` would come to feed a `QuantizeLinear` with other steps, which runtimes merge."""
+    source = new.producer
+    if source is None or source.op != "DequantizeLinear" or old.producer is None or old.producer.op in _NO_STEP:
+        return False
+    return any(reader.op == "QuantizeLinear" and reader.inputs[1:] != source.inputs[1:] for reader in old.uses)
 
 
 def _identity_opset(known: Type | None) -> float:
@@ -151,6 +160,8 @@ class Draft(NodeMaker):
                 raise Declined("a value must be kept")
         if self.exact and any(new.const and not old.const and _is_packed(old) for old, new in redirects.items()):
             raise Declined("a runtime would sum a product with a constant in another order")
+        if any(_requantizes(old, new) for old, new in redirects.items()):
+            raise Declined("it is the one operator between two quantizations")
         if not all(self._can_stand_for(old, new, redirects) for old, new in redirects.items()):
             raise Declined("an output would need an Identity, which cannot take its type in this opset")
         if self._made_weights and not grows:
