@@ -143,8 +143,8 @@ def test_a_saturated_sigmoid_may_differ_in_the_last_bits_of_one():
 def test_a_few_flips_do_not_excuse_an_output_that_is_off_everywhere():
     labels = np.arange(10_000) % 7
     noise = measure(labels, np.where(np.arange(10_000) == 1, 6, labels))
-    assert measure(labels, np.where(np.arange(10_000) < 3, 3, labels)).is_like(noise, 2e-4)
-    assert not measure(labels, labels + 1).is_like(noise, 2e-4)
+    assert measure(labels, np.where(np.arange(10_000) < 3, 3, labels)).is_like(noise)
+    assert not measure(labels, labels + 1).is_like(noise)
 
 
 def test_each_output_has_its_own_tolerance():

@@ -18,8 +18,9 @@ TOLERANCES: dict[int, float] = {
     TensorProto.BFLOAT16: 1e-1,
 }
 
-_NOISE_MARGIN = 4
-"""A difference up to this many times the source's own counts as rounding."""
+_NOISE_MARGIN = 10
+"""A difference up to this many times the source's own counts as rounding. That is measured at the inputs and weights,
+while a result also rounds in between: a language model in float16 is off by 7 times as much."""
 _FILL_VALUES = 1e9
 """From here on a number is taken for what a mask writes, and says nothing of the size of the others."""
 _REMAINDER_BITS = 4
@@ -46,9 +47,9 @@ class Gap(NamedTuple):
         has_amount = not self.is_exact and self.error < inf
         return self.text + f" (error {self.error:.1e}, tolerance {tolerance:.0e})" * has_amount
 
-    def is_like(self, noise: Gap, tolerance: float) -> bool:
+    def is_like(self, noise: Gap) -> bool:
         """A few elements that rounding flips, as at a tie, must not excuse an output that is off everywhere."""
-        return self.error <= _NOISE_MARGIN * noise.error and self.mean <= tolerance + _NOISE_MARGIN**2 * noise.mean
+        return self.error <= _NOISE_MARGIN * noise.error and self.mean <= _NOISE_MARGIN * noise.mean
 
 
 NO_GAP = Gap(0.0, "")

@@ -96,7 +96,7 @@ class Reference:
                 gap, tolerance = measure(want, found[name]), self._tolerances[name]
                 if gap.exceeds(tolerance):
                     own = NO_GAP if self._is_strict else self._noise(shared)[index][name]
-                    if not gap.is_like(own, tolerance):
+                    if not gap.is_like(own):
                         tensor = self._first_difference(path, model, shared, index, name) if locate else ""
                         problem = f"the output {name!r} {gap.describe(tolerance)}"
                         return Verdict(problem, [describe(feeds)], values, gap.error, tolerance, notes, tensor)
