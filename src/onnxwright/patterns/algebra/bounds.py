@@ -12,6 +12,7 @@ from onnxwright.dim import Dim, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
 from onnxwright.ops.magnitude import magnitude
+from onnxwright.patterns.algebra.guards import FLOATS
 from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.views import VIEWS
 
@@ -48,8 +49,8 @@ class Bounds:
     def of(self, value: Value, depth: int = 0) -> Interval:
         if value not in self._known:
             low, high = self._find(value, depth)
-            if (dtype := dtype_of(value.elem_type)).kind == "f":
-                largest = float(np.finfo(dtype).max)
+            if value.elem_type in FLOATS:
+                largest = float(np.finfo(dtype_of(value.elem_type)).max)
                 require(high <= largest, _UNPROVEN)
                 low = low if low >= -largest else -inf
             self._known[value] = Interval(low, high)
@@ -64,7 +65,8 @@ class Bounds:
 
     def _find(self, value: Value, depth: int) -> tuple[float, float]:
         dtype, node = dtype_of(value.elem_type), value.producer
-        if value.const is not None and dtype.kind in "biuf":
+        require(value.elem_type in FLOATS or dtype.kind in "biu", _UNPROVEN)
+        if value.const is not None:
             if not value.const.is_small and (found := magnitude(value.const)).is_finite:
                 return Interval.around_zero(found.largest)
             array = value.const.array()
@@ -79,7 +81,7 @@ class Bounds:
     def _through(self, node: Node, inputs: list[Value], at: Callable[[int], Interval]) -> tuple[float, float]:
         every = map(at, range(len(inputs)))
         match node.op:
-            case name if name in MOVES or name in ("Cast", "MaxPool"):
+            case name if name in MOVES or name == "Cast":
                 return at(0)
             case "Concat" | "Max" | "Min" | "Where":
                 lows, highs = zip(*([at(1), at(2)] if node.op == "Where" else every))
