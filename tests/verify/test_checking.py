@@ -169,10 +169,15 @@ def test_a_frozen_size_is_another_interface():
     assert check(stale, stale)
 
 
-def test_float16_is_held_to_what_rounding_does_to_the_source():
-    model = unary("p = MatMul(x, w)  y = Sin(p)", shape="[n, 64]")
-    weight = np.random.default_rng(0).normal(0, 8, (64, 64)).astype(np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+@pytest.mark.parametrize("as_node", [False, True])
+def test_float16_is_held_to_what_rounding_does_to_the_source(as_node):
+    model = parse("g (int64[n] x) => (float[n, 64] y) { e = Gather(w, x)  p = MatMul(e, w)  y = Sin(p) }")
+    weight = np.random.default_rng(0).normal(0, 3, (64, 64)).astype(np.float32)
+    tensor = onnx.numpy_helper.from_array(weight, "w")
+    if as_node:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=tensor))
+    else:
+        model.graph.initializer.append(tensor)
     result = optimize(model, dtype="float16")
     verdict = result.check()
     assert verdict and verdict.error > verdict.tolerance

@@ -11,6 +11,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Node, Patch, Value, attributes, commit
 from onnxwright.ops.folding import is_random
 from onnxwright.ops.recipes import Recipe
+from onnxwright.passes.cleanup import ConstantToInitializer
 from onnxwright.passes.functions import InlineFunctions
 from onnxwright.rewrite import Engine
 from onnxwright.rewrite.worklist import all_nodes
@@ -52,6 +53,7 @@ def seed(model: Model, shared: Collection[str]) -> None:
 
 def round_weights(model: Model, elem_type: int) -> None:
     """To a coarser type and back. Smaller constants stay, since they may be limits, scales or sizes."""
+    Engine(GraphBuilder(model), [ConstantToInitializer()], exact=True).run()
     for value in model.values.values():
         if value.const is not None and value.const.elem_type == TensorProto.FLOAT and value.const.nbytes > _SETTINGS:
             for to in (elem_type, TensorProto.FLOAT):
