@@ -8,11 +8,13 @@ from itertools import islice
 from math import inf
 from typing import Any, TypeVar
 
+from onnx import TensorProto
+
 from onnxwright.build import GraphBuilder, NodeMaker, Operand
 from onnxwright.build.literals import as_tensor
 from onnxwright.dim import Dim
 from onnxwright.errors import Declined
-from onnxwright.ir import UNKNOWN, Change, Graph, Node, Patch, Tensor, Type, Value, dtype_of, needs_identity
+from onnxwright.ir import NEW, UNKNOWN, Change, Graph, Node, Patch, Tensor, Type, Value, dtype_of, needs_identity
 from onnxwright.ops.folding import fold
 from onnxwright.rewrite.growth import check_growth
 from onnxwright.rewrite.operands import parameter
@@ -25,6 +27,7 @@ State = TypeVar("State")
 
 _PACKING = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
 """How many weights follow the first input."""
+_QUANTIZED_THROUGH = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _NO_STEP = ("Identity", "Dropout", "DequantizeLinear")
 
 
@@ -48,6 +51,21 @@ def _requantizes(old: Value, new: Value) -> bool:
     if source is None or source.op != "DequantizeLinear" or old.producer is None or old.producer.op in _NO_STEP:
         return False
     return any(reader.op == "QuantizeLinear" and reader.inputs[1:] != source.inputs[1:] for reader in old.uses)
+
+
+def _moves_dequantized(old: Value, new: Value) -> bool:
+    """Whether a new node moves dequantized int8 data that is not quantized right after.
+
+    onnxruntime adds a quantization there, and from opset 21 on fails to load what it has made.
+    """
+    node, is_last = new.producer, True
+    while node is not None and node.id == NEW and (x := node.input(0)) is not None:
+        source = x.producer
+        if source is not None and source.op == "DequantizeLinear" and node.op in _QUANTIZED_THROUGH:
+            is_quantized = is_last and all(reader.op == "QuantizeLinear" for reader in old.uses)
+            return not is_quantized and any(v and v.type.elem_type == TensorProto.INT8 for v in source.inputs)
+        node, is_last = source, False
+    return False
 
 
 def _identity_opset(known: Type | None) -> float:
@@ -162,6 +180,8 @@ class Draft(NodeMaker):
             raise Declined("a runtime would sum a product with a constant in another order")
         if any(_requantizes(old, new) for old, new in redirects.items()):
             raise Declined("it is the one operator between two quantizations")
+        if self.opset >= 21 and any(_moves_dequantized(old, new) for old, new in redirects.items()):
+            raise Declined("onnxruntime could not load a new view of dequantized data")
         if not all(self._can_stand_for(old, new, redirects) for old, new in redirects.items()):
             raise Declined("an output would need an Identity, which cannot take its type in this opset")
         if self._made_weights and not grows:
