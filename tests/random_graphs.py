@@ -4,21 +4,20 @@ Half start from a pattern's example, with a few tokens changed, so each new patt
 The long mode is `python tests/random_graphs.py COUNT [FIRST_SEED]`.
 """
 
-import contextlib
-import multiprocessing
+import itertools
 import random
 import re
 import sys
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import numpy as np
 import onnx
 from notation import build, read_examples
-from support import session
+from support import random_feeds, session
 
 from onnxwright import GraphBuilder, OnnxwrightError, optimize, pretty_onnx, replay
 from onnxwright.api.rules import CLEANUP, STANDARD
-from onnxwright.ir import dtype_of
 from onnxwright.testing import check_same_outputs
 
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
@@ -261,7 +260,7 @@ def _start(rng):
 
 
 def random_model(rng):
-    """A model that is valid and runs in onnxruntime, or None."""
+    """A valid model, or None."""
     try:
         builder, values, count = _start(rng)
         Grower(rng, builder, values).grow(count)
@@ -272,24 +271,27 @@ def random_model(rng):
         model = builder.to_onnx()
         del model.graph.value_info[:]
         onnx.checker.check_model(model, full_check=True)
-        session(model).run(None, _ones(model))
     except Exception:
         return None
     return model if model.graph.output else None
 
 
-def _ones(model):
-    types = {value.name: value.type.tensor_type for value in model.graph.input}
-    shapes = {name: [3 if d.dim_param else d.dim_value for d in known.shape.dim] for name, known in types.items()}
-    return {name: np.ones(shapes[name], dtype_of(known.elem_type)) for name, known in types.items()}
-
-
-def _agrees_with_itself(model, exact):
-    """onnxruntime can leave an output unwritten, as after a `Concat` of empty inputs that do not match."""
+def _is_judgeable(model, exact):
+    """Whether onnxruntime runs it, and writes all outputs. After a `Concat` of empty misfits it may not."""
     try:
         for _ in range(5):
             check_same_outputs(model, model, SIZES, exact)
+        return all(output is not None for output in session(model).run(None, random_feeds(model, {"n": 0, "m": 0})))
     except AssertionError:
+        return False
+    except Exception:  # Only the last run, at size 0, can raise anything else.
+        return True
+
+
+def _runs(model):
+    try:
+        session(model).run(None, {name: np.ones_like(array) for name, array in random_feeds(model).items()})
+    except Exception:
         return False
     return True
 
@@ -301,62 +303,61 @@ def check_promises(model, exact):
     assert list(optimized.graph.input) == list(model.graph.input)
     assert list(optimized.graph.output) == list(model.graph.output)
     if result.rewrites:
-        try:
-            check_same_outputs(model, optimized, SIZES, exact)
-        except AssertionError:
-            if _agrees_with_itself(model, exact):
-                raise
+        check_same_outputs(model, optimized, SIZES, exact)
         assert replay(model, result.rewrites).SerializeToString() == optimized.graph.SerializeToString()
         assert optimize(optimized, exact=exact).rewrites == []
     return {record.pattern_name for record in result.rewrites}
 
 
-def _try_seeds(seed, count, events):
-    """Announces each step, since onnxruntime takes the process down on some graphs, as on an integer division by 0."""
-    while count:
-        events.send(("source", seed))
-        if (model := random_model(random.Random(seed))) is not None:
-            count -= 1
-            events.send(("checking", seed))
-            try:
-                events.send(("done", check_promises(model, exact=seed % 4 == 0)))
-            except Exception as error:
-                events.send(("fault", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"))
-        seed += 1
+class Judge:
+    """Works in another process, since onnxruntime takes that down on some graphs, as on an integer division by 0."""
 
+    def __init__(self):
+        self._pool = ProcessPoolExecutor(1)
 
-def _crashes_by_itself(seed):
-    model = random_model(random.Random(seed))
-    child = multiprocessing.Process(target=check_same_outputs, args=(model, model, SIZES, seed % 4 == 0))
-    child.start()
-    child.join()
-    return child.exitcode < 0
+    def close(self):
+        self._pool.shutdown()
+
+    def examine(self, model, exact):
+        """The rules that fired, or None for a model that cannot be judged. Raises on a broken promise."""
+        if model is None or not self._holds(_runs, model):
+            return None
+        try:
+            return self._call(check_promises, model, exact)
+        except (AssertionError, BrokenProcessPool):
+            if self._holds(_is_judgeable, model, exact):
+                raise
+        return None
+
+    def _holds(self, condition, *arguments):
+        try:
+            return self._call(condition, *arguments)
+        except BrokenProcessPool:
+            return False
+
+    def _call(self, function, *arguments):
+        try:
+            return self._pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            self._pool = ProcessPoolExecutor(1)
+            raise
 
 
 def main(count, first_seed=0):
-    fired, done, faults, seed = Counter(), 0, 0, first_seed - 1
+    judge, seeds, fired, done, faults = Judge(), itertools.count(first_seed), Counter(), 0, 0
     while done < count:
-        events, sender = multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.Process(target=_try_seeds, args=(seed + 1, count - done, sender))
-        worker.start()
-        sender.close()
-        with contextlib.suppress(EOFError):
-            while True:
-                step, detail = events.recv()
-                done += step in ("done", "fault")
-                if step == "done":
-                    fired.update(detail)
-                elif step == "fault":
-                    faults += 1
-                    print(f"seed {seed}: {detail}", flush=True)
-                else:
-                    seed = detail
-        worker.join()
-        if step == "checking" and not _crashes_by_itself(seed):
-            done, faults = done + 1, faults + 1
-            print(f"seed {seed}: the result crashes onnxruntime", flush=True)
-    if count == 1:
-        print(pretty_onnx(random_model(random.Random(seed))))
+        seed = next(seeds)
+        model = random_model(random.Random(seed))
+        try:
+            names = judge.examine(model, exact=seed % 4 == 0)
+        except Exception as error:
+            names, faults = (), faults + 1
+            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
+            print(pretty_onnx(model) + "\n" if count == 1 else "", end="")
+        if names is not None:
+            done += 1
+            fired.update(names)
+    judge.close()
     idle = [rule.name for rule in (*CLEANUP, *STANDARD) if rule.name not in fired]
     print(f"{done} graphs, {faults} faults; {len(fired)} of {len(fired) + len(idle)} rules fired, all but {idle}")
     return int(faults > 0)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx_cases import all_cases
 
 from onnxwright.ir import MemoryTensor, OpaqueAttribute, attributes
 from onnxwright.ops.kernels import bind, registry
@@ -56,11 +57,7 @@ def assert_close(actual, expected, case):
 
 @pytest.fixture(scope="module")
 def cases():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
+    return [case for case in all_cases() if len(case.model.graph.node) == 1]
 
 
 def check(case, fallback=False):

@@ -9,9 +9,9 @@ from kernels.kernel_support import assert_agree, by_folding, by_runtime, i64, no
 from onnx import TensorProto
 
 from onnxwright.ir import NO_ATTRIBUTES, UNKNOWN, MemoryTensor, elem_type_of, tensor_type
-from onnxwright.ops.blockwise import ELEMENTWISE
 from onnxwright.ops.folding import FOLDABLE, fold, is_random
 from onnxwright.ops.recipes import Recipe
+from onnxwright.ops.recipes.blockwise import ELEMENTWISE
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
 

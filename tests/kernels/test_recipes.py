@@ -12,8 +12,8 @@ from onnx import TensorProto
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import MemoryTensor, Tensor
 from onnxwright.ir.tensor import encode
-from onnxwright.ops import blocks, recipes
-from onnxwright.ops.recipes import Recipe, same_contents, sample_key
+from onnxwright.ops.recipes import Recipe, blocks, same_contents, sample_key
+from onnxwright.ops.recipes import recipe as recipes
 
 
 class Stored(Tensor):

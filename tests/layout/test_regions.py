@@ -11,7 +11,7 @@ from support import op_types, random_feeds
 from onnxwright import GraphBuilder, GraphOptimizer, optimize
 from onnxwright.layout import RULES, ChooseAxisOrder
 from onnxwright.layout.cut import Choices
-from onnxwright.patterns import FAMILIES
+from onnxwright.patterns import rules_in, transposes
 from onnxwright.testing import check_same_outputs
 
 FIRST, LAST = "perm=[0, 3, 1, 2]", "perm=[0, 2, 3, 1]"
@@ -20,7 +20,7 @@ FIRST, LAST = "perm=[0, 3, 1, 2]", "perm=[0, 2, 3, 1]"
 def turned(text, opset=18, exact=False):
     source = build(text, opset)
     builder = GraphBuilder(source)
-    GraphOptimizer(builder, [*FAMILIES["transposes"], *RULES], exact=exact).optimize()
+    GraphOptimizer(builder, [*rules_in(transposes), *RULES], exact=exact).optimize()
     result = builder.to_onnx()
     check_same_outputs(source, result, exact=exact)
     return result

@@ -14,9 +14,9 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import Array, dtype_of
-from onnxwright.ops.blockwise import Call
 from onnxwright.ops.kernels import movement
 from onnxwright.ops.kernels.registry import ints, widened
+from onnxwright.ops.recipes.blockwise import Call
 from onnxwright.ops.spelling import REDUCTIONS
 
 FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})

@@ -11,10 +11,10 @@ from onnx import TensorProto
 
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
-from onnxwright.ops.blockwise import ELEMENTWISE, Call, stand_in
 from onnxwright.ops.defined import FLOATS, INTEGERS, is_defined
 from onnxwright.ops.kernels import bind
 from onnxwright.ops.recipes import KERNEL_ERRORS, MODEST_BYTES, Recipe
+from onnxwright.ops.recipes.blockwise import ELEMENTWISE, Call, stand_in
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
 

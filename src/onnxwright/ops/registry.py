@@ -36,5 +36,5 @@ def find_shape_rule(op: str) -> ShapeRule | None:
     for family in _FAMILIES:
         if op in _rules:
             break
-        import_module(f"onnxwright.ops.{family}")
+        import_module(f"onnxwright.ops.rules.{family}")
     return _rules.get(op)

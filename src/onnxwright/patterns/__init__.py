@@ -1,10 +1,38 @@
-"""The standard patterns, a module for each family."""
+"""The standard patterns, a module for each family. `algebra` and `transformers` hold what several families share."""
 
-from importlib import import_module
-from pkgutil import iter_modules
 from types import ModuleType
 
-from onnxwright.patterns import cleanup
+from onnxwright.patterns import (
+    activations,
+    affine,
+    arithmetic,
+    attention,
+    broadcasts,
+    casts,
+    cleanup,
+    comparisons,
+    concats,
+    control,
+    convolutions,
+    dropout,
+    gathers,
+    heads,
+    lookup,
+    normalizations,
+    products,
+    quantization,
+    rearranging,
+    reshaping,
+    residuals,
+    rotary,
+    sequences,
+    shuffle,
+    siblings,
+    slices,
+    smaller,
+    transposes,
+    views,
+)
 from onnxwright.rewrite import Pass, Pattern
 
 
@@ -14,10 +42,13 @@ def rules_in(module: ModuleType) -> list[Pattern | Pass]:
     return [rule for rule in found if getattr(rule, "function", rule).__module__ == module.__name__]
 
 
+_FAMILIES = (
+    *(activations, affine, arithmetic, attention, broadcasts, casts, comparisons, concats, control),
+    *(convolutions, dropout, gathers, heads, lookup, normalizations, products, quantization, rearranging),
+    *(reshaping, residuals, rotary, sequences, shuffle, siblings, slices, smaller, transposes),
+    views,
+)
+"""Within a stage, a node meets their patterns in this order."""
+
 CLEANUP = rules_in(cleanup)
-FAMILIES = {
-    module.name: rules_in(import_module(f"{__name__}.{module.name}"))
-    for module in iter_modules(__path__)
-    if module.name != "cleanup" and not module.ispkg
-}
-STANDARD = [pattern for family in FAMILIES.values() for pattern in family]
+STANDARD = [rule for family in _FAMILIES for rule in rules_in(family)]

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Shape
 from onnxwright.ops.contents import INTEGER_RANGES
-from onnxwright.ops.elementwise import BINARY, COMPARISONS, UNARY, VARIADIC
+from onnxwright.ops.rules.elementwise import BINARY, COMPARISONS, UNARY, VARIADIC
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.matcher import Outline
 from onnxwright.rewrite.operands import scalar

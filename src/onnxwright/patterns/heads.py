@@ -129,6 +129,8 @@ def _twin_nodes(op: Draft, twins: dict[Value, Value], axis: int) -> dict[Node, N
     values = list(twins)
     for value in values:
         for node in value.uses if len(value.uses) <= _MAX_READERS and len(nodes) < _MAX_READERS else ():
+            if len(node.inputs) > _MAX_READERS:
+                continue
             wanted = (node.op, node.attrs, op.graph, [read and twins.get(read, read) for read in node.inputs])
             twin = next((n for n in twins[value].uses if (n.op, n.attrs, n.graph, n.inputs) == wanted), None)
             if twin and node.graph is op.graph and node not in nodes and _spares_axis(op, node, axis, twins):

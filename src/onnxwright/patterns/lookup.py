@@ -8,9 +8,9 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import dtype_of
-from onnxwright.ops.blockwise import ELEMENTWISE
 from onnxwright.ops.defined import INTEGERS
-from onnxwright.ops.magnitude import magnitude
+from onnxwright.ops.recipes.blockwise import ELEMENTWISE
+from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, require
 

@@ -23,7 +23,7 @@ from onnxwright.shapes.fallback import ask_onnx, element_types
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 
 MAX_CALL_DEPTH = 32
-MAX_CALLED_NODES = 500_000
+MAX_CALLED_NODES = 100_000
 """Past either limit, a call of a local function is like an unknown operator."""
 
 _LOOK_AHEAD = 200
@@ -117,8 +117,9 @@ class Walker:
         if node.op in _ARITHMETIC and any(value and value.type.values is None for value in node.inputs):
             # Beside unknown numbers, those of a layer's own constant tell nothing, and would spoil the memo.
             key = (*key[:3], *[value and _without_floats(value.type) for value in node.inputs])
-            if (outcome := facts.memo.get(key)) is not None:
-                return outcome
+            alike: Outcome | None = facts.memo.get(key)
+            if alike is not None:
+                return alike
         if node.op == "Constant" and (value := node.outputs[0]) and value.const:
             return Outcome((constant_type(value.const),), facts)
         made = len(self.made)

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Graph
-from onnxwright.ops.blockwise import ELEMENTWISE
+from onnxwright.ops.recipes.blockwise import ELEMENTWISE
 from onnxwright.patterns.algebra.guards import require_smooth_readers
 from onnxwright.rewrite import Declined, Draft, GraphPass, Node, Stage, Value
 from onnxwright.targets.blocked import BLOCK, FUSED_ACTIVATIONS, blocked_weights

@@ -13,7 +13,7 @@ from functools import cache
 from onnx import TensorProto
 
 from onnxwright.ir import Graph, Model, Node, Tensor, Value
-from onnxwright.ops.magnitude import magnitude
+from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import REDUCTIONS
 from onnxwright.rewrite.operands import scalar

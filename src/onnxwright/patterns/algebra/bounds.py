@@ -11,7 +11,7 @@ import numpy as np
 from onnxwright.dim import Dim, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
-from onnxwright.ops.magnitude import magnitude
+from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.patterns.algebra.guards import FLOATS
 from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.views import VIEWS

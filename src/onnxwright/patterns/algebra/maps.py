@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from onnxwright.dim import exact_div, product
 from onnxwright.ir import Array, Node, Shape, Tensor, Value, dtype_of
-from onnxwright.ops.magnitude import magnitude
+from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.patterns.algebra.guards import FLOATS
 from onnxwright.rewrite import Draft, require
 

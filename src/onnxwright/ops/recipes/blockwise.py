@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxwright.ir import Array, Attributes, Tensor, dtype_of
-from onnxwright.ops import blocks
-from onnxwright.ops.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
 from onnxwright.ops.kernels import Bound, movement
 from onnxwright.ops.kernels.elementwise import BINARY, UNARY, VARIADIC
 from onnxwright.ops.kernels.products import einsum
 from onnxwright.ops.kernels.reductions import reduced_axes
 from onnxwright.ops.kernels.registry import along, axis_of, ints, widened
+from onnxwright.ops.recipes import blocks
+from onnxwright.ops.recipes.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
 from onnxwright.ops.spelling import attribute, input_index
 
 MAX_PARAMETER_BYTES = 8 << 20

@@ -15,9 +15,9 @@ from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import from_grid, grid, integers, is_small
-from onnxwright.ops.elementwise import common_elem_type
 from onnxwright.ops.facts import Forbidden
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules.elementwise import common_elem_type
 
 _MAX_CANDIDATES = 16
 """With more shapes than these that differ off the axis, the size of a concatenation is not worth an expression."""

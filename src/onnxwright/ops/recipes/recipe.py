@@ -12,10 +12,10 @@ from onnx import TensorProto
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Array, Attributes, Tensor, byte_size, elem_type_of
 from onnxwright.ir.tensor import encode
-from onnxwright.ops import blocks
-from onnxwright.ops.blocks import Box, Computed, Reader, cut, leading_axis, whole, within
-from onnxwright.ops.blockwise import METHODS, Call, Method
 from onnxwright.ops.kernels import bind
+from onnxwright.ops.recipes import blocks
+from onnxwright.ops.recipes.blocks import Box, Computed, Reader, cut, leading_axis, whole, within
+from onnxwright.ops.recipes.blockwise import METHODS, Call, Method
 
 MODEST_BYTES = 16 << 10
 """Up to this size, computing a tensor and keeping it is cheaper than planning to."""

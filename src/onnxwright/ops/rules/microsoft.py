@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops import convolution, image, linear
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import FLOAT, INT32
-from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import ShapeRule, shape_rule
+from onnxwright.ops.rules import convolution, image, linear
+from onnxwright.ops.rules.elementwise import same_shape
 
 
 def _rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:

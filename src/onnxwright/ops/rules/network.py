@@ -6,8 +6,8 @@ from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule, keeps_last
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import FLOAT
-from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules.elementwise import same_shape
 
 shape_rule(
     *("GroupNormalization", "InstanceNormalization", "LpNormalization", "LRN", "MeanVarianceNormalization"),

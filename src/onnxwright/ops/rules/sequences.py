@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from onnxwright.ir import Type, container_type, tensor_type
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import BOOL, FLOAT, INT64, filled
-from onnxwright.ops.joining import concatenated, pieces
 from onnxwright.ops.lattice import VARIES, any_item, common
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules.joining import concatenated, pieces
 
 MAX_ITEMS = 256
 """The items of a longer sequence are not followed one by one."""

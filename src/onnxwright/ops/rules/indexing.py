@@ -12,9 +12,9 @@ from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule, not_onto_last
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is_small
-from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import shape_rule
-from onnxwright.ops.scalars import select
+from onnxwright.ops.rules.elementwise import same_shape
+from onnxwright.ops.rules.scalars import select
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
 """Ends of a `Slice` that onnxruntime takes as no end at all, in whichever direction."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxwright.ir import Tensor
-from onnxwright.ops.blocks import PIECE_BYTES, Reader, cut, grain, whole
+from onnxwright.ops.recipes.blocks import PIECE_BYTES, Reader, cut, grain, whole
 
 
 class Magnitude(NamedTuple):

@@ -98,7 +98,7 @@ def _pooled(call: Call, size: Dim, window: Window) -> Dim:
     stride = window.stride
     if _pads_to_same(call):
         # onnxruntime leaves the dilation out when it pads, and onnx rounds up twice where windows leave gaps.
-        is_disputed = window.dilation != 1 or (call.attrs.get("ceil_mode") and stride > window.reach)
+        is_disputed = window.dilation != 1 or (call.attrs.get("ceil_mode") and not call.proves_ge(window.reach, stride))
         return call.fresh() if is_disputed else dims.ceil_div(size, stride)
     room = size + window.before + window.after - window.reach
     if call.attrs.get("ceil_mode"):

@@ -8,8 +8,8 @@ from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule, keeps_last
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import FLOAT, INT32, UINT8
-from onnxwright.ops.elementwise import common_elem_type, same_shape
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules.elementwise import common_elem_type, same_shape
 
 
 def matrix_product(call: Call, a: Shape, b: Shape) -> Shape:

@@ -8,11 +8,11 @@ from typing import Any
 from onnx import TensorProto
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops import scalars
 from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import BOOL, filled, is_small, spread
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules import scalars
 
 UNARY = (
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Celu", "Cos", "Cosh", "Elu"),

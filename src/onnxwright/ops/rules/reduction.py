@@ -7,12 +7,12 @@ from itertools import accumulate
 from typing import Any
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops import scalars
 from onnxwright.ops.axes import Axes, axis_rule, dropping, keeps_last
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import INT64, INTEGER_RANGES, filled, integers
-from onnxwright.ops.elementwise import same_shape
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.rules import scalars
+from onnxwright.ops.rules.elementwise import same_shape
 from onnxwright.ops.spelling import REDUCTIONS
 
 _STEPS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
