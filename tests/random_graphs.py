@@ -23,7 +23,8 @@ from onnxwright.testing import check_same_outputs
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 OPSETS = (9, 11, 12, 13, 14, 15, 17, 18, 20, 21, 23)
 SIZES = (0, 1, 3)
-EXAMPLES = [example for example in read_examples() if not example.before.startswith(("main", "<"))]
+# Those that are random, update their weights as they run, or overflow in the source have no one right result.
+EXAMPLES = [example for example in read_examples() if not re.search("Dropout|Random|training_mode|e38", example.before)]
 RELATED = (
     ("Add", "Sub", "Mul", "Div"),
     ("Min", "Max"),
