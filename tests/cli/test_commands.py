@@ -54,6 +54,7 @@ def test_a_file_of_patterns(command, source):
         "    return op.Exp(op.LogSoftmax(x, axis=axis))\n"
     )
     assert re.search(r"ThroughLogarithms +Softmax\(x\) = Exp", command("patterns", "--patterns", patterns)[1])
+    assert command("optimize", source, source, "--patterns", patterns, "--log", patterns)[0] == 2
     assert command("optimize", source, source, "--patterns", patterns)[0] == 0
     assert op_types(onnx.load(source)) == ["LogSoftmax", "Exp"]
 

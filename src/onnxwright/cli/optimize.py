@@ -76,10 +76,11 @@ def command(
         from onnxwright.verify.runtime import require_runtime
 
         require_runtime()
-    if log or report or inputs:
+    read = [*inputs, *click.get_current_context().meta[parameters.PATTERN_FILES]]
+    if log or report or read:
         data = Path(f"{destination}.data")
-        refuse_overwriting({"OUT": destination}, inputs)
-        refuse_overwriting({"--log": log, "--report": report}, [source, destination, data, *inputs])
+        refuse_overwriting({"OUT": destination}, read)
+        refuse_overwriting({"--log": log, "--report": report}, [source, destination, data, *read])
     start = perf_counter()
     with progress("Tuning" if tune else "Optimizing"):
         if tune:

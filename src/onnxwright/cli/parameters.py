@@ -20,6 +20,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 """Left unchecked here, so that a bad file gets the same one line as from Python."""
 
+PATTERN_FILES = "onnxwright.pattern_files"
+"""Where the context keeps their paths, so that no output takes their place."""
+
 
 def pairs(flag: str, name: str, form: str, convert: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
     """A repeatable `--flag NAME=VALUE`, given to the command as a dictionary."""
@@ -55,6 +58,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 def _load_rules(context: click.Context, parameter: click.Parameter, paths: Sequence[Path]) -> list[Rule]:
     rules: list[Rule] = []
+    context.meta[PATTERN_FILES] = paths
     for path in dict.fromkeys(paths):
         names = _run(path)
         found = [rule for rule in names.values() if isinstance(rule, Pattern | Pass) and not isinstance(rule, type)]

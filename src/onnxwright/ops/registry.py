@@ -16,7 +16,7 @@ _Rule = TypeVar("_Rule", bound=ShapeRule)
 
 _FAMILIES = (
     *("elementwise", "views", "creation", "indexing", "joining", "reduction", "linear", "network"),
-    *("convolution", "image", "sequences", "signal", "microsoft"),
+    *("convolution", "image", "sequences", "signal", "microsoft", "classical"),
 )
 """The most used first."""
 
