@@ -1,8 +1,9 @@
 """Models in and out of files and protos, and their text form."""
 
 from onnxwright.serde.attributes import attribute_proto, attribute_value
+from onnxwright.serde.collector import collection_paused
 from onnxwright.serde.functions import find_function, instantiate
-from onnxwright.serde.loading import collection_paused, load
+from onnxwright.serde.loading import load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
 from onnxwright.serde.reader import read_body, standard_domain
 from onnxwright.serde.saving import save, stored_size

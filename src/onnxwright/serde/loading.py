@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,6 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxwright.errors import LimitError, ModelError
 from onnxwright.ir import Model
+from onnxwright.serde.collector import collection_paused, reclaim_earlier_models
 from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
 from onnxwright.serde.reader import Reader, standard_domain
@@ -27,6 +25,7 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
 
     External data is looked for in `base_dir`, by default the file's folder.
     """
+    reclaim_earlier_models()
     folder = None if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
         with naming_faults(source):
@@ -40,18 +39,6 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
             return _build(proto, proto.graph, origin)
     except (ModelError, LimitError) as error:
         raise type(error)(f"{os.fspath(source)!r}: {error}") from error.__cause__
-
-
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """All that is built here lives on, so the garbage collector would go through it again and again for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @collection_paused()
