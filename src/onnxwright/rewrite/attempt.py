@@ -21,9 +21,10 @@ from onnxwright.errors import (
 from onnxwright.ir import Change, Node, Value
 from onnxwright.rewrite.draft import Draft
 from onnxwright.rewrite.index import Candidate
-from onnxwright.rewrite.matcher import ROOT, Program, Slots, outline
+from onnxwright.rewrite.matcher import Program, outline
 from onnxwright.rewrite.pattern import Pattern
 from onnxwright.rewrite.report import PatternStatistics
+from onnxwright.rewrite.steps import ROOT, Slots
 from onnxwright.rewrite.validation import as_redirects, check_and_name
 
 _MISFITS = (BuildError, ExpressionError, PatchError, ShapeError)

@@ -6,9 +6,10 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxwright.ir import Node
-from onnxwright.rewrite.matcher import ANYTHING, Outline, Program, Step, outline
+from onnxwright.rewrite.matcher import ANYTHING, Outline, Program, outline
 from onnxwright.rewrite.pattern import Pass, Pattern, Stage, stage_of
 from onnxwright.rewrite.report import PatternStatistics
+from onnxwright.rewrite.steps import Step
 
 
 class Candidate(NamedTuple):

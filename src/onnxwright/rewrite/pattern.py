@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import PatternError
 from onnxwright.ir import Value
-from onnxwright.rewrite.matcher import CONTEXT, Outline, Program, Slots, Step
+from onnxwright.rewrite.matcher import Outline, Program
 from onnxwright.rewrite.signature import is_ours, parameters
+from onnxwright.rewrite.steps import CONTEXT, Slots, Step
 from onnxwright.rewrite.syntax import parse_forms
 
 Outcome: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | None
