@@ -69,6 +69,10 @@ def resolve_concat_from_sequence(op: Draft, sequence: Value, axis: int, stacks: 
     """ConcatFromSequence(s) = Concat of the items, each with a new axis if it stacks them"""
     items = _items(op, sequence)
     require(items, "the sequence is empty")
+    # onnxruntime lets an empty item have any other sizes, and ONNX's checker does not in a `Concat`.
+    fixed = {(i, size) for item in items for i, size in enumerate(item.type.shape or ()) if isinstance(size, int)}
+    axes = [i for i, _ in fixed if stacks or i != axis]
+    require(len(axes) == len(set(axes)), "the items do not fit together")
     if stacks:
         # Each item takes an `Unsqueeze`, unless one view of the result does it for all.
         shape = items[0].shape
