@@ -23,7 +23,7 @@ NEED_NEW_RUNTIME = (
     r"test_results_stay_in_every_opset\[one_hot",
     r"test_example\[.*-(ScaledSumAsMean|FuseAttention|BroadcastBatches|FoldPadIntoWindow|RemoveCountingGatherNd)\]",
     r"test_example\[.*-(GatherOneHotRows|EinsumAsMatmul|WinogradConvolution|ReduceByProduct|MoveGuardToResult)\]",
-    r"test_example\[.*-(MergeViews|FuseRotatedHalves)\]",
+    r"test_example\[.*-(MergeViews|FuseRotatedHalves|FoldRestIntoRotaryEmbedding)\]",
     r"test_any_spelling_is_one_node\[11\]",
     r"test_random_graphs\[[05]\]",
     r"test_older_spellings\[(7-y = Slice|13-y = ReduceMean)",
