@@ -154,7 +154,8 @@ JOBS = {
     **{f"{name}.ts": partial(export_torch, name, False) for name in TORCH_MODELS},
     "resnet50_qdq": partial(quantize, quantization.QuantFormat.QDQ),
     "resnet50_qoperator": partial(quantize, quantization.QuantFormat.QOperator),
-    **{f"{name}.dynamo": partial(export_torch, name, True) for name in TORCH_MODELS},
+    # The newer exporter fails on the decoder of T5.
+    **{f"{name}.dynamo": partial(export_torch, name, True) for name in TORCH_MODELS if name != "t5_decoder"},
 }
 
 if __name__ == "__main__":
