@@ -4,9 +4,12 @@ usage: export_others.py OUT_DIR [NAME...]
 It needs torch, transformers, onnxscript, onnxruntime, scikit-learn and skl2onnx, in an environment of their own.
 """
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnx

@@ -4,9 +4,12 @@ Each MODEL is a file or a folder of them, with inputs in NAME.feeds0.npz, NAME.f
 """
 
 import argparse
+import os
 import tempfile
 from importlib import import_module
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The peers' processes inherit it.
 
 from optimizers import TOOLS
 

@@ -1,6 +1,9 @@
 """The tests take onnxruntime and onnx for the truth. Those that an older release gets wrong are skipped with it."""
 
+import os
 import re
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnx
 import onnxruntime

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -28,6 +30,8 @@ class RunFailure(Exception):
 
 
 def require_runtime() -> Any:
+    if "onnxruntime" not in sys.modules:  # Its official builds send telemetry, unless this is set before they start.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
     except ImportError:
