@@ -6,7 +6,7 @@ import numpy as np
 from measure import row
 
 from onnxwright import GraphBuilder
-from onnxwright.layout import ChooseAxisOrder
+from onnxwright.rules.layout.choosing import ChooseAxisOrder
 from onnxwright.serde import collection_paused
 
 FIRST, LAST = [0, 3, 1, 2], [0, 2, 3, 1]

@@ -19,9 +19,9 @@ import onnx
 from support import parse
 
 from onnxwright import GraphBuilder
+from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Tensor, dtype_of
 from onnxwright.ops.spelling import MOVED, attribute, input_index
-from onnxwright.rewrite.operands import parameter
 
 _TYPES = {name.lower(): number for name, number in onnx.TensorProto.DataType.items() if number}
 _DECLARATION = re.compile(r"(\w+): (const\+? )?(\w+)\[(.*)\]")
@@ -39,7 +39,7 @@ class Example(NamedTuple):
 
 
 def read_examples():
-    for path in sorted((Path(__file__).parent / "patterns" / "examples").glob("*.txt")):
+    for path in sorted((Path(__file__).parent / "rules" / "examples").glob("*.txt")):
         text = path.read_text(encoding="utf-8")
         for found in re.finditer(r"^== (\w+)(.*)\n((?:.*\n)*?)--\n((?:(?!== ).*\n)*)", text, re.M):
             pattern, options, *graphs = found.groups()

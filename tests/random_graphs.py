@@ -17,7 +17,8 @@ from notation import build, read_examples
 from support import random_feeds, session
 
 from onnxwright import GraphBuilder, OnnxwrightError, optimize, pretty_onnx, replay
-from onnxwright.api.rules import CLEANUP, STANDARD
+from onnxwright.api.rules import standard_rules
+from onnxwright.rules import CLEANUP
 from onnxwright.testing import check_same_outputs
 
 FLOAT, INT64, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
@@ -359,7 +360,7 @@ def main(count, first_seed=0):
             done += 1
             fired.update(names)
     judge.close()
-    idle = [rule.name for rule in (*CLEANUP, *STANDARD) if rule.name not in fired]
+    idle = [rule.name for rule in (*CLEANUP, *standard_rules()) if rule.name not in fired]
     print(f"{done} graphs, {faults} faults; {len(fired)} of {len(fired) + len(idle)} rules fired, all but {idle}")
     return int(faults > 0)
 

@@ -95,3 +95,9 @@ class FusionNotFoundError(FusionError):
 
 class CheckError(OnnxwrightError):
     """A comparison or timing that cannot be made, such as of a source that does not run. It is no verdict."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Decline unless the condition holds. The reason, which the report counts, says what is the case instead."""
+    if not condition:
+        raise Declined(reason)

@@ -12,10 +12,11 @@ import onnx
 from onnx import ModelProto
 
 from onnxwright.api import GraphOptimizer
-from onnxwright.api.rules import Rule, every_rule, resolve
+from onnxwright.api.rules import every_rule, resolve
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ModelError
 from onnxwright.ir import Array, dtype_of
+from onnxwright.rewrite.pattern import Rule
 from onnxwright.serde.formats import parse_text
 from onnxwright.verify.runtime import open_session
 

@@ -113,5 +113,5 @@ def test_a_default_run_loads_nothing_that_it_does_not_need(tmp_path):
     program = "import sys, onnxwright; onnxwright.optimize(sys.argv[1]).save(sys.argv[2]); print(*sys.modules)"
     arguments = [sys.executable, "-c", program, ROOT / "examples" / "model.onnx", tmp_path / "out.onnx"]
     loaded = set(subprocess.check_output(arguments, text=True, env=os.environ).split())
-    ours = {f"onnxwright.{name}" for name in ("cli", "log", "plan", "report", "targets", "verify")}
+    ours = {f"onnxwright.{name}" for name in ("cli", "log", "plan", "report", "targets.onnxruntime.rules", "verify")}
     assert not loaded & {"click", "jinja2", "onnx.reference", "onnxruntime", "rich", *ours}

@@ -1,7 +1,5 @@
 """The rewrites for onnxruntime, run with that runtime's own optimizations on, since those are what they aim at."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +10,9 @@ from notation import build
 from support import op_types, random_feeds, run
 
 from onnxwright import optimize, replay
-from onnxwright.api.deployment import tunable_groups
-from onnxwright.api.options import Options
-from onnxwright.api.rules import every_rule
+from onnxwright.api.rules import every_rule, speed_groups
 from onnxwright.errors import UsageError
+from onnxwright.targets import find_target
 
 MODELS = Path(__file__).parent.parent / "models"
 
@@ -141,13 +138,7 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_tunable_groups_name_rules_that_are_in_the_run():
-    default, targeted = tunable_groups(Options()), tunable_groups(Options(target="onnxruntime"))
+    default, targeted = (speed_groups(find_target(name), False) for name in ("default", "onnxruntime"))
     assert default.keys() < targeted.keys()
     assert {name for names in targeted.values() for name in names} <= {rule.name for rule in every_rule()}
-    assert "winograd" not in tunable_groups(Options(target="onnxruntime", skip=["WinogradConvolution"]))
-
-
-def test_a_default_run_imports_no_target():
-    code = "import sys, onnxwright; onnxwright.optimize(sys.argv[1]); print('onnxwright.targets' in sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code, MODELS / "unet.raw.onnx"], capture_output=True, text=True)
-    assert done.stdout.strip() == "False"
+    assert "winograd" not in speed_groups(find_target("onnxruntime"), converts=True)

@@ -11,9 +11,8 @@ from onnx import TensorProto
 from onnxwright.ir import NO_ATTRIBUTES, UNKNOWN, MemoryTensor, elem_type_of, tensor_type
 from onnxwright.ops.folding import FOLDABLE, fold, is_random
 from onnxwright.ops.recipes import Recipe
-from onnxwright.ops.recipes.blockwise import ELEMENTWISE
 from onnxwright.ops.schemas import find_schema
-from onnxwright.ops.spelling import REDUCTIONS
+from onnxwright.ops.traits import ELEMENTWISE, REDUCTIONS
 
 DTYPES = (np.float32, np.float16, np.float64, np.int64, np.int32, np.int8, np.uint8, bool)
 f32 = np.float32

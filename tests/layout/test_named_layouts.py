@@ -10,7 +10,8 @@ import pytest
 from support import op_types, run
 
 from onnxwright import GraphBuilder, OnnxwrightError, optimize, replay
-from onnxwright.layout import Domain, Feature, SimplifyDomainConversion, decode, encode
+from onnxwright.layout import Feature
+from onnxwright.rules.layout.named import Domain, SimplifyDomainConversion, decode, encode
 
 FLOAT = onnx.TensorProto.FLOAT
 SIZES = {"N": 2, "C": 3, "H": 4, "W": 5, "M": 6}

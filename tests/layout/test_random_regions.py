@@ -11,9 +11,10 @@ from onnx import TensorProto
 from onnxwright import GraphBuilder, GraphOptimizer, OnnxwrightError, optimize, replay
 from onnxwright.dim import evaluate
 from onnxwright.ir import dtype_of
-from onnxwright.layout import RULES, ChooseAxisOrder
 from onnxwright.ops.shuffles import moves_data
-from onnxwright.patterns import rules_in, transposes
+from onnxwright.rules import rules_in, transposes
+from onnxwright.rules.layout import choosing, named
+from onnxwright.rules.layout.choosing import ChooseAxisOrder
 from onnxwright.testing import check_same_outputs
 
 COUNT = int(os.environ.get("ONNXWRIGHT_LAYOUT_GRAPHS", "300"))
@@ -173,12 +174,12 @@ def test_random_regions(batch):
         source = region.g.to_onnx()
         try:
             builder = GraphBuilder(source)
-            records = GraphOptimizer(builder, [*rules_in(transposes), *RULES]).optimize()
+            records = GraphOptimizer(builder, rules_in(transposes, named, choosing)).optimize()
             result = builder.to_onnx()
             turned += any(record.pattern_name == "ChooseAxisOrder" for record in records)
             check_same_outputs(source, result, sizes=(0, 1, 5))
             assert replay(source, records).SerializeToString() == result.graph.SerializeToString()
-            assert GraphOptimizer(GraphBuilder(result), [*rules_in(transposes), *RULES]).optimize() == []
+            assert GraphOptimizer(GraphBuilder(result), rules_in(transposes, named, choosing)).optimize() == []
 
             alone = GraphBuilder(source)
             GraphOptimizer(alone, []).optimize()
@@ -187,7 +188,7 @@ def test_random_regions(batch):
             assert all(new <= old for new, old in zip(totals(alone), before))
 
             exact = GraphBuilder(source)
-            GraphOptimizer(exact, [*rules_in(transposes), *RULES], exact=True).optimize()
+            GraphOptimizer(exact, rules_in(transposes, named, choosing), exact=True).optimize()
             check_same_outputs(source, exact.to_onnx(), sizes=(5,), exact=True)
 
             full = optimize(source).to_onnx()

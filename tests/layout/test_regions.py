@@ -9,9 +9,10 @@ from onnxruntime import InferenceSession
 from support import op_types, random_feeds
 
 from onnxwright import GraphBuilder, GraphOptimizer, optimize
-from onnxwright.layout import RULES, ChooseAxisOrder
-from onnxwright.layout.cut import Choices
-from onnxwright.patterns import rules_in, transposes
+from onnxwright.rules import rules_in, transposes
+from onnxwright.rules.layout import choosing, named
+from onnxwright.rules.layout.choosing import ChooseAxisOrder
+from onnxwright.rules.layout.minimum_cut import Choices
 from onnxwright.testing import check_same_outputs
 
 FIRST, LAST = "perm=[0, 3, 1, 2]", "perm=[0, 2, 3, 1]"
@@ -20,7 +21,7 @@ FIRST, LAST = "perm=[0, 3, 1, 2]", "perm=[0, 2, 3, 1]"
 def turned(text, opset=18, exact=False):
     source = build(text, opset)
     builder = GraphBuilder(source)
-    GraphOptimizer(builder, [*rules_in(transposes), *RULES], exact=exact).optimize()
+    GraphOptimizer(builder, rules_in(transposes, named, choosing), exact=exact).optimize()
     result = builder.to_onnx()
     check_same_outputs(source, result, exact=exact)
     return result

@@ -313,7 +313,7 @@ def test_bench_reports_a_ratio_and_its_noise(deep):
 
 @pytest.mark.parametrize(("ratio", "is_kept"), [(0.9, True), (0.99, False), (1.2, False)])
 def test_tune_keeps_only_what_wins(deep, ratio, is_kept, monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "tunable_groups", lambda options: {"hard": ("WrongOnce",), "idle": ("Cast",)})
+    monkeypatch.setattr(tuning, "speed_groups", lambda *_: {"hard": ("WrongOnce",), "idle": ("Cast",)})
     monkeypatch.setattr(tuning.Stopwatch, "time", lambda self, path: Timing(1, ratio, ratio, 0.02, 11, ""))
     result = tune(deep, extra_patterns=[wrong_once])
     assert [(trial.group, trial.is_kept) for trial in result.trials] == [("hard", is_kept)]

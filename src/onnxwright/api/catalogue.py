@@ -6,8 +6,9 @@ import inspect
 import sys
 from typing import NamedTuple
 
-from onnxwright.api.rules import Rule, every_rule
+from onnxwright.api.rules import every_rule
 from onnxwright.rewrite import Pattern
+from onnxwright.rewrite.pattern import Rule
 
 _INTRODUCTION = """\
 # Pattern reference
@@ -34,7 +35,12 @@ def _definition(rule: Rule) -> object:
 
 def entry(rule: Rule) -> Entry:
     identity = _first_paragraph(_definition(rule))
-    return Entry(rule.name, identity, getattr(rule, "opset", 0), getattr(rule, "rounds", False))
+    return Entry(
+        rule.name,
+        identity,
+        getattr(rule, "opset", 0),
+        getattr(rule, "rounds", False) or getattr(rule, "flips_zero", False),
+    )
 
 
 def catalogue() -> dict[str, list[Entry]]:

@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from time import perf_counter
 
-from onnxwright import layout
-from onnxwright.api import deployment
 from onnxwright.api.optimizer import GraphOptimizer
-from onnxwright.api.options import Options
+from onnxwright.api.options import DTYPES, Options
 from onnxwright.api.result import Result, count_operators
-from onnxwright.api.rules import STANDARD, Rule, resolve
+from onnxwright.api.rules import resolve, standard_rules
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
+from onnxwright.errors import UsageError
 from onnxwright.ir import Model
-from onnxwright.passes import interface
+from onnxwright.ops.schemas import is_understood
+from onnxwright.rewrite.pattern import Pattern, Rule
+from onnxwright.rules import ON_REQUEST, interface
+from onnxwright.rules.layout.borders import set_layouts
 from onnxwright.serde import collection_paused
 from onnxwright.shapes import fix_inputs
+from onnxwright.target import Target
+from onnxwright.targets import find_target
 
 
 def optimize(
@@ -63,7 +67,7 @@ def optimize(
         skip=_listed(skip),
         keep=_listed(keep),
         outputs=_listed(outputs),
-        extra_patterns=tuple(resolve(extra_patterns, STANDARD)),
+        extra_patterns=tuple(resolve(extra_patterns, standard_rules())),
         exact=exact,
         opset=opset,
         target=target,
@@ -84,9 +88,10 @@ def _optimize(source: Source | Model, base_dir: str | PathLike[str] | None, opti
     builder = GraphBuilder(source, base_dir=base_dir)
     before = count_operators(builder.model)
     _set_interface(builder, options)
-    rules = [*STANDARD, *deployment.prepare(builder, options)]
+    target = find_target(options.target or "default")
+    rules = _prepare(builder, options, target)
     optimizer = GraphOptimizer(
-        builder, rules, extra_patterns=options.extra_patterns, skip=options.skip, exact=options.exact
+        builder, rules, extra_patterns=options.extra_patterns, skip=options.skip, exact=options.exact, target=target
     )
     optimizer.optimize()
     return Result(builder, optimizer.report, source, base_dir, options, before, perf_counter() - start)
@@ -98,6 +103,31 @@ def _set_interface(builder: GraphBuilder, options: Options) -> None:
     if patch := fix_inputs(builder.model, options.dims, options.shapes, options.assume):
         builder.commit(patch)
     if options.input_layouts or options.output_layouts:
-        layout.set_layouts(builder, options.input_layouts, options.output_layouts)
+        set_layouts(builder, options.input_layouts, options.output_layouts)
     if options.keep:
         interface.keep(builder, options.keep)
+
+
+def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Rule]:
+    """Commit what comes before the run, and return its rules."""
+    if options.dtype not in (None, *DTYPES):
+        raise UsageError(f"there is no dtype {options.dtype!r}; the only one is {DTYPES[0]!r}")
+    if options.exact and options.dtype:
+        raise UsageError(f"dtype {options.dtype!r} changes rounding, so it does not go with exact")
+    rules = standard_rules(target, converts=options.dtype is not None)
+    if options.opset is not None:
+        from onnxwright.rules.opset import raise_opset
+
+        raise_opset(builder, options.opset)
+        rules += ON_REQUEST
+    for rule in [rule for rule in rules if rule.name == "RaiseOpsetForAttention" and not isinstance(rule, Pattern)]:
+        rules.remove(rule)
+        if options.opset is None and not options.exact and rule.name not in options.skip:
+            rule.run(builder)
+    if options.dtype:
+        from onnxwright.rules.precision import ConvertToFloat16
+
+        if not is_understood(builder.model.opset):
+            raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
+        rules.append(ConvertToFloat16())
+    return rules

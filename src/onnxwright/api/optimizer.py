@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxwright.api.rules import STANDARD, Rule, select
+from onnxwright.api.rules import select, standard_rules
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import UsageError
 from onnxwright.ir import LocalRewriting
 from onnxwright.rewrite import Engine
+from onnxwright.rewrite.pattern import Rule
 from onnxwright.serde import collection_paused
+from onnxwright.target import Target
+from onnxwright.targets import DEFAULT
 
 
 class GraphOptimizer:
@@ -23,12 +26,13 @@ class GraphOptimizer:
         extra_patterns: Iterable[Rule] = (),
         skip: Iterable[str | Rule] = (),
         exact: bool = False,
+        target: Target = DEFAULT,
     ) -> None:
         if not isinstance(builder, GraphBuilder):
             raise UsageError(f"GraphOptimizer takes a GraphBuilder(model), not a {type(builder).__name__}")
-        chosen = STANDARD if patterns is None or patterns is True else patterns or []
+        chosen = standard_rules(target) if patterns is None or patterns is True else patterns or []
         self.builder = builder
-        self._engine = Engine(builder, select(chosen, extra_patterns, skip), exact)
+        self._engine = Engine(builder, select(chosen, extra_patterns, skip), exact, target)
         self.report = self._engine.report
 
     def optimize(self) -> list[LocalRewriting]:

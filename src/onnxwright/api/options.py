@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnxwright.api.rules import Rule
+from onnxwright.rewrite.pattern import Rule
+
+DTYPES = ("float16",)
 
 
 @dataclass(frozen=True, kw_only=True)

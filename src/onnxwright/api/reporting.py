@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxwright.api.catalogue import entry
-from onnxwright.api.deployment import optional_rules
 from onnxwright.api.rules import every_rule
 from onnxwright.errors import OnnxwrightError
 from onnxwright.log.atomic import write_whole
@@ -27,7 +26,7 @@ _SHOWN = 4
 @collection_paused()
 def save_report(result: Result, path: str | PathLike[str], findings: Sequence[object]) -> None:
     history = result.history
-    rules = [*every_rule(), *optional_rules(), *result.options.extra_patterns]
+    rules = [*every_rule(), *result.options.extra_patterns]
     page = render_page(
         _summary(result),
         list(history.steps(history.replayer(0))),

@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
-from onnxwright import layout, patterns
+from onnxwright import rules as families
+from onnxwright import targets
 from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
-from onnxwright.passes.cleanup import ConstantToInitializer, RemoveDuplicateInitializers, RemoveUnusedNodes
-from onnxwright.passes.functions import InlineFunctions
-from onnxwright.passes.sizes import FoldKnownSizes, RebuildSizes, ShareEqualSizes
 from onnxwright.rewrite import Pass, Pattern
-
-Rule: TypeAlias = Pattern | Pass
-
-CLEANUP: list[Rule] = [
-    InlineFunctions(),
-    RemoveUnusedNodes(),
-    ConstantToInitializer(),
-    RemoveDuplicateInitializers(),
-    *patterns.CLEANUP,
-]
-STANDARD: list[Rule] = [FoldKnownSizes(), ShareEqualSizes(), RebuildSizes(), *patterns.STANDARD, *layout.RULES]
+from onnxwright.rewrite.pattern import Rule
+from onnxwright.target import Target
 
 
 def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[Rule]) -> list[Rule]:
@@ -43,9 +31,9 @@ def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[R
 
 def select(chosen: Iterable[str | Rule], extra: Iterable[Rule], skip: Iterable[str | Rule]) -> list[Rule]:
     """Clean-up, then the user's own rules, so that they see a node before ours change it, then the chosen ones."""
-    known = [*CLEANUP, *STANDARD]
+    known = [*families.CLEANUP, *standard_rules()]
     rules: dict[str, Rule] = {}
-    for rule in (*CLEANUP, *resolve(extra, known), *resolve(chosen, known)):
+    for rule in (*families.CLEANUP, *resolve(extra, known), *resolve(chosen, known)):
         first = rules.setdefault(rule.name, rule)
         if first is not rule and (isinstance(rule, Pattern) or type(first) is not type(rule)):
             raise UsageError(f"two patterns are named {rule.name!r}; give one another with name=")
@@ -53,8 +41,24 @@ def select(chosen: Iterable[str | Rule], extra: Iterable[Rule], skip: Iterable[s
     return [rule for name, rule in rules.items() if name not in skipped]
 
 
+def own_rules(target: Target, converts: bool = False) -> dict[str, Sequence[Rule]]:
+    """The target's rules by group. `converts` says whether the model gets another element type."""
+    return {**target.rules, **({} if converts else target.float32_rules)}
+
+
+def standard_rules(target: Target = targets.DEFAULT, converts: bool = False) -> list[Rule]:
+    return [*families.STANDARD, *[rule for group in own_rules(target, converts).values() for rule in group]]
+
+
 def every_rule() -> list[Rule]:
     """With those that only an option brings in, which a default run does not import."""
-    from onnxwright.api.deployment import optional_rules
+    from onnxwright.rules.precision import ConvertToFloat16
 
-    return [*CLEANUP, *STANDARD, *optional_rules()]
+    of_targets = [rule for name in targets.NAMES for rule in standard_rules(targets.find_target(name))]
+    return list(dict.fromkeys([*families.CLEANUP, *of_targets, *families.ON_REQUEST, ConvertToFloat16()]))
+
+
+def speed_groups(target: Target, converts: bool) -> dict[str, tuple[str, ...]]:
+    """The names of the rules that are in a run for speed alone, in groups that win or lose together."""
+    own = {group: tuple(rule.name for rule in rules) for group, rules in own_rules(target, converts).items() if group}
+    return {**families.FOR_SPEED, **own}

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from onnxwright.api.deployment import tunable_groups
 from onnxwright.api.optimize import optimize
 from onnxwright.api.result import Result
+from onnxwright.api.rules import speed_groups
 from onnxwright.build.builder import Source
+from onnxwright.targets import find_target
 from onnxwright.verify.given import Inputs
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import on_disk
@@ -37,7 +38,7 @@ def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: flo
     """
     require_runtime()
     best, trials = optimize(model, **options), []
-    for group, names in tunable_groups(best.options).items():
+    for group, names in speed_groups(find_target(best.options.target or "default"), bool(best.options.dtype)).items():
         if not any(record.pattern_name in names for record in best.rewrites):
             continue
         without = best.rerun(skip=tuple(dict.fromkeys((*best.options.skip, *names))))

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import click
 
-from onnxwright.api.rules import Rule
 from onnxwright.errors import OnnxwrightError, UsageError
 from onnxwright.rewrite import Pass, Pattern
+from onnxwright.rewrite.pattern import Rule
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

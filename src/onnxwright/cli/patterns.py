@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from onnxwright.api.catalogue import catalogue, entry, reference_page
-from onnxwright.api.rules import Rule
 from onnxwright.cli.parameters import patterns_option
 from onnxwright.cli.terminal import echo_table
+from onnxwright.rewrite.pattern import Rule
 
 
 @click.command(short_help="List the patterns and passes.")

@@ -13,7 +13,6 @@ from onnxwright.cli import parameters
 from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import echo_table
 from onnxwright.ir import Type
-from onnxwright.rewrite.worklist import all_nodes
 from onnxwright.shapes import fix_inputs
 
 
@@ -37,7 +36,7 @@ def command(
     if patch := fix_inputs(builder.model, dims, shapes, assume):
         builder.commit(patch)
     builder.refresh_shapes()
-    computed = [value for node in all_nodes(builder.graph) for value in node.outputs if value]
+    computed = [value for node in builder.graph.all_nodes() for value in node.outputs if value]
     types = {value.name: value.type for value in (*builder.graph.inputs, *computed)}
     if output:
         builder.model.names_every_size = True

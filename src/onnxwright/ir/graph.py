@@ -70,6 +70,13 @@ class Value:
         return len(self.shape)
 
     @property
+    def tensor(self) -> Tensor:
+        """Its contents. A pattern that asks declines where the value is not constant."""
+        if self.const is None:
+            raise Declined("a value is not constant")
+        return self.const
+
+    @property
     def is_output(self) -> bool:
         return self.graph.exit in self.uses
 
@@ -129,6 +136,18 @@ class Node:
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    def operand(self, index: int = 0) -> Value:
+        """An input that must be there. A pattern that asks declines where it is omitted."""
+        value = self.input(index)
+        if value is None:
+            raise Declined("an input is omitted")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are not omitted."""
+        return [value for value in self.inputs if value is not None]
 
     def add_uses(self) -> None:
         for index, value in enumerate(self.inputs):
@@ -207,6 +226,15 @@ class Graph:
             yield graph
             owners = sorted([node for node in graph.nodes if node.bodies], key=attrgetter("position"))
             graphs.extend(body for node in owners for body in node.bodies)
+
+    def all_nodes(self) -> list[Node]:
+        """Those of its subgraphs too: in topological order, each body right before the node that holds it."""
+        nodes = []
+        for node in self.ordered():
+            for body in node.bodies:
+                nodes += body.all_nodes()
+            nodes.append(node)
+        return nodes
 
     def scopes(self) -> Iterator[Graph]:
         """This graph and those around it, whose values it can read."""

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import Array, Shape, Tensor, Type, tensor_type
+from onnxwright.ops.element_types import INTEGER_RANGES
 
 MAX_ELEMENTS = 64
 """The contents of larger tensors are not followed."""
@@ -19,12 +20,6 @@ MAX_FLOATS = 8
 
 BOOL, FLOAT, DOUBLE = TensorProto.BOOL, TensorProto.FLOAT, TensorProto.DOUBLE
 INT32, INT64, UINT8 = TensorProto.INT32, TensorProto.INT64, TensorProto.UINT8
-
-INTEGER_RANGES: dict[int, tuple[int, int]] = {
-    BOOL: (0, 1),
-    **{getattr(TensorProto, f"INT{bits}"): (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
-    **{getattr(TensorProto, f"UINT{bits}"): (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
-}
 
 
 def constant_type(tensor: Tensor) -> Type:

@@ -11,17 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from onnxwright.ir import Array, dtype_of
+from onnxwright.ops.element_types import FLOATS, INTEGERS, NUMBERS
 from onnxwright.ops.kernels import movement
 from onnxwright.ops.kernels.registry import ints, widened
 from onnxwright.ops.recipes.blockwise import Call
-from onnxwright.ops.spelling import REDUCTIONS
-
-FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
-INTEGERS = frozenset(getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64))
-NUMBERS = FLOATS | INTEGERS | {TensorProto.BOOL}
+from onnxwright.ops.traits import REDUCTIONS
 
 
 def _is_float(call: Call) -> bool:

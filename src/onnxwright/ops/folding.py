@@ -11,37 +11,21 @@ from onnx import TensorProto
 
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
-from onnxwright.ops.defined import FLOATS, INTEGERS, is_defined
+from onnxwright.ops.defined import is_defined
+from onnxwright.ops.element_types import FLOATS, HALF_FLOATS, INTEGERS
 from onnxwright.ops.kernels import bind
 from onnxwright.ops.recipes import KERNEL_ERRORS, MODEST_BYTES, Recipe
-from onnxwright.ops.recipes.blockwise import ELEMENTWISE, Call, stand_in
+from onnxwright.ops.recipes.blockwise import Call, stand_in
 from onnxwright.ops.schemas import find_schema
-from onnxwright.ops.spelling import REDUCTIONS
+from onnxwright.ops.traits import CHOOSES_AMONG_ZEROS, CORRECTLY_ROUNDED, ELEMENTWISE, NEVER_ROUNDS, RANDOM, REDUCTIONS
 
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-
-_NEVER_ROUND = frozenset({
-    "Abs", "ArgMax", "ArgMin", "Ceil", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout",
-    "Equal", "Expand", "EyeLike", "Flatten", "Floor", "Gather", "GatherElements", "GatherND", "Greater",
-    "GreaterOrEqual", "Identity", "IsInf", "IsNaN", "Less", "LessOrEqual", "Max", "Min", "Neg", "NonZero", "OneHot",
-    "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "Scatter", "ScatterElements", "ScatterND", "Shape",
-    "Sign", "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze",
-    "Where",
-})  # fmt: skip
-_CORRECTLY_ROUNDED = frozenset({"Add", "Div", "Mod", "Mul", "Sqrt", "Sub"})
-_CHOOSE_AMONG_ZEROS = frozenset({"Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign", "Where"})
-"""Runtimes differ on whether these keep the sign of -0."""
-
-FOLDABLE = _NEVER_ROUND | {
-    *ELEMENTWISE,
+FOLDABLE = NEVER_ROUNDS | {
+    *ELEMENTWISE - {"Expm1", "Log1p", "StringConcat", "Swish"},
     *REDUCTIONS,
     *("CumSum", "Einsum", "Gemm", "Hardmax", "LogSoftmax", "MatMul", "Range", "Softmax"),
 }
 """The operators whose kernels the tests hold against onnxruntime. Quantization is left out: runtimes look for it."""
 
-_HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
 _WHOLE_NUMBERS = INTEGERS | {TensorProto.BOOL}
 
 
@@ -52,7 +36,7 @@ def is_random(op: str, inputs: Sequence[Tensor | None] = (), input_count: int | 
     `training_mode` is a constant false; if that input is there but omitted, pass an `input_count` of 2.
     """
     if op != "Dropout":
-        return op in RANDOM_OPS
+        return op in RANDOM
     if (len(inputs) if input_count is None else input_count) < 3:
         return False
     return inputs[2] is None or bool(inputs[2].array().any())
@@ -105,13 +89,13 @@ def _is_exact(call: Call) -> bool:
     if call.op in ("Cast", "CastLike"):
         # Runtimes reach 16 bits by way of float32, which rounds a wider source twice.
         source, target = call.inputs[0].elem_type, call.attrs.get("to") or call.inputs[1].elem_type
-        return target not in _HALVES or source in (FLOATS - {TensorProto.DOUBLE}) | {TensorProto.BOOL}
-    if call.op in _CHOOSE_AMONG_ZEROS and any(_has_negative_zero(call, index) for index in range(len(call.inputs))):
+        return target not in HALF_FLOATS or source in (FLOATS - {TensorProto.DOUBLE}) | {TensorProto.BOOL}
+    if call.op in CHOOSES_AMONG_ZEROS and any(_has_negative_zero(call, index) for index in range(len(call.inputs))):
         return False
-    if types <= _WHOLE_NUMBERS or (call.op in _NEVER_ROUND and call.parameter("reduction") not in ("add", "mul")):
+    if types <= _WHOLE_NUMBERS or (call.op in NEVER_ROUNDS and call.parameter("reduction") not in ("add", "mul")):
         return True
     # onnxruntime keeps the results of 16-bit arithmetic in float32 for the next operator.
-    return call.op in _CORRECTLY_ROUNDED and not types & _HALVES
+    return call.op in CORRECTLY_ROUNDED and not types & HALF_FLOATS
 
 
 def _has_negative_zero(call: Call, index: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from onnxwright.ir import Attributes
 from onnxwright.ops.schemas import find_schema
+from onnxwright.ops.traits import REDUCTIONS
 
 
 class Moved(NamedTuple):
@@ -14,11 +15,6 @@ class Moved(NamedTuple):
     position: int
     since: int
 
-
-REDUCTIONS = (
-    *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin"),
-    *("ReduceProd", "ReduceSum", "ReduceSumSquare"),
-)
 
 MOVED: dict[str, dict[str, Moved]] = {
     **{op: {"axes": Moved(1, 13 if op == "ReduceSum" else 18)} for op in REDUCTIONS},

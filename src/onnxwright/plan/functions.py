@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any
 
 from onnx import FunctionProto, ModelProto, NodeProto, helper
 
 from onnxwright.ir import Header, Model, Node, Patch, Value
 from onnxwright.rewrite import Draft, require
+from onnxwright.rewrite.admission import Effects
 from onnxwright.serde import attribute_proto, find_function, instantiate
 from onnxwright.serde.protos import find_all
 
@@ -23,7 +23,7 @@ _IR_WITH_FUNCTIONS = 8
 _IR_WITH_OVERLOADS = 10
 
 
-def fuse(op: Draft, op_type: str, *nodes: Node) -> Any:
+def fuse(op: Draft, op_type: str, *nodes: Node) -> Value | dict[Value, Value]:
     """For a pattern to return: the outputs of one node that does what these do. They come in order, the root last."""
     *inner, root = nodes
     require(not any(node.bodies for node in nodes), "a node has a subgraph")
@@ -31,7 +31,7 @@ def fuse(op: Draft, op_type: str, *nodes: Node) -> Any:
     require(readers.issubset(nodes), "an inner value is read elsewhere")
     olds = [value for value in root.outputs if value]
     require(not root.alive or any(value.uses for value in olds), "nothing reads the result")
-    op.check(dict(zip(olds, olds)), grows=True)
+    op.check(dict(zip(olds, olds)), Effects(grows=True))
 
     function, inputs = _outline(op.model, op_type, nodes)
     news = [Value(old.name, op.graph) for old in olds]

@@ -8,10 +8,10 @@ from onnx import TensorProto
 
 from onnxwright.ir import Node, Value
 from onnxwright.ir.graph import SEVERAL
-from onnxwright.patterns.shuffle import fuse_depth_to_space
 from onnxwright.plan.functions import DOMAIN, fuse, parts
 from onnxwright.plan.inplace import is_pointwise
 from onnxwright.rewrite import Draft, Ints, Outcome, pattern, require
+from onnxwright.rules.pixel_shuffles import fuse_depth_to_space
 
 _BARE = ("Conv", f"{DOMAIN}::Conv1x1Pair")
 _ACTIVATED = [f"{DOMAIN}::{conv}{then}" for conv in ("Conv", "Conv1x1Pair") for then in ("LeakyRelu", "PRelu")]
@@ -31,25 +31,25 @@ def _sole_producer(value: Value, reader: Node, ops: Sequence[str], besides: Sequ
 
 
 @pattern("LeakyRelu(x, ...)", name="convleakyrelu")
-def conv_leaky_relu(op: Draft, root: Node, x: Value) -> Value | None:
+def conv_leaky_relu(op: Draft, root: Node, x: Value) -> Outcome:
     """A `LeakyRelu` is applied in the buffer of the convolution before it"""
     conv = _sole_producer(x, root, _BARE)
     return conv and fuse(op, conv.op_type + "LeakyRelu", conv, root)
 
 
 @pattern("PRelu(x, slope)", name="convprelu")
-def conv_prelu(op: Draft, root: Node, x: Value, slope: Value) -> Value | None:
+def conv_prelu(op: Draft, root: Node, x: Value, slope: Value) -> Outcome:
     """A `PRelu` is applied in the buffer of the convolution before it"""
     conv = _sole_producer(x, root, _BARE)
     if conv is None:
         return None
     sizes = zip(reversed(slope.shape), reversed(x.shape))
     require(slope.rank <= x.rank and all(size in (1, full) for size, full in sizes), "the slope may enlarge the result")
-    return fuse(op, conv.op_type + "PRelu", conv, root)  # type: ignore[no-any-return]
+    return fuse(op, conv.op_type + "PRelu", conv, root)
 
 
 @pattern("x + _", name="muladd")
-def mul_add(op: Draft, root: Node, x: Value) -> Value | None:
+def mul_add(op: Draft, root: Node, x: Value) -> Outcome:
     """`a * b + c` is computed in one buffer"""
     product = _sole_producer(x, root, ("Mul",))
     return product and fuse(op, "MulAdd", product, root)
@@ -67,7 +67,7 @@ def pixel_shuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) ->
 @pattern(
     "(Conv | onnxwright.ConvLeakyRelu | onnxwright.ConvPRelu)(x, ...)", name="conv1x1pair", rounds=True, grows=True
 )
-def conv_pair(op: Draft, root: Node, x: Value) -> Value | None:
+def conv_pair(op: Draft, root: Node, x: Value) -> Outcome:
     """Two 1x1 convolutions are one node, which has the product of their weights where that is less work"""
     first = _sole_producer(x, root, ("Conv",))
     if first is None:
@@ -76,12 +76,12 @@ def conv_pair(op: Draft, root: Node, x: Value) -> Value | None:
     require(is_pointwise(first) and is_pointwise(second), "a convolution is not a plain 1x1 one")
     merged = _merged(op, first, second)
     if merged is None:
-        return fuse(op, "Conv1x1Pair" + root.op_type.removeprefix("Conv"), first, root)  # type: ignore[no-any-return]
+        return fuse(op, "Conv1x1Pair" + root.op_type.removeprefix("Conv"), first, root)
     if not activations:
         return merged
     activated = op.rebuild(activations[0], merged, *activations[0].inputs[1:])
     assert merged.producer is not None
-    return fuse(op, root.op_type, merged.producer, activated.producer)  # type: ignore[no-any-return]
+    return fuse(op, root.op_type, *filter(None, [merged.producer, activated.producer]))
 
 
 def _merged(op: Draft, first: Node, second: Node) -> Value | None:
@@ -98,11 +98,11 @@ def _merged(op: Draft, first: Node, second: Node) -> Value | None:
     weights = op.view(op.MatMul(matrix, op.view(w1, (middle, inputs))), (outputs, inputs, *window))
     carried = b1 and op.view(op.MatMul(matrix, op.view(b1, (middle, 1))), (outputs,))
     bias = op.Add(carried, b2) if carried and b2 else carried or b2
-    return op.Conv(first.inputs[0], weights, bias)  # type: ignore[no-any-return]
+    return op.Conv(first.inputs[0], weights, bias)
 
 
 @pattern("Concat(*pieces, axis=_)", name="concatwrite")
-def concat_write(op: Draft, root: Node, pieces: list[Value]) -> Value | None:
+def concat_write(op: Draft, root: Node, pieces: list[Value]) -> Outcome:
     """Convolutions that only a `Concat` reads write into their slices of its result
 
     A dense block joins `x` with a convolution of `x`, again and again. There the earlier result is a slice too.
@@ -116,7 +116,7 @@ def concat_write(op: Draft, root: Node, pieces: list[Value]) -> Value | None:
         if (node := _sole_producer(piece, root, (f"{DOMAIN}::ConcatWrite",), besides=writers))
         and len(node.inputs) < _MAX_INPUTS
     ]
-    return fuse(op, "ConcatWrite", *earlier, *writers, root)  # type: ignore[no-any-return]
+    return fuse(op, "ConcatWrite", *earlier, *writers, root)
 
 
 STANDARD = (conv_leaky_relu, conv_prelu, mul_add, pixel_shuffle, conv_pair, concat_write)

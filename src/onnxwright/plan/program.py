@@ -16,8 +16,8 @@ from onnx import AttributeProto
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ExecutionError, LimitError, OnnxwrightError, UnsupportedError
 from onnxwright.ir import Graph, Node, Tensor, Value
-from onnxwright.ops.folding import RANDOM_OPS
 from onnxwright.ops.kernels import Bound, bind
+from onnxwright.ops.traits import RANDOM
 from onnxwright.plan.control import CONTROL_FLOW
 from onnxwright.plan.functions import DOMAIN
 from onnxwright.plan.inplace import bind_in_place
@@ -27,7 +27,7 @@ from onnxwright.serde import find_function, instantiate, standard_domain
 
 MAX_CALL_DEPTH = 100
 
-_RANDOM = RANDOM_OPS | {"Dropout"}
+_RANDOM = RANDOM | {"Dropout"}
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,13 @@ from onnxwright.errors import (
     UnsupportedError,
 )
 from onnxwright.ir import Change, Node, Value
+from onnxwright.rewrite.admission import Effects
+from onnxwright.rewrite.checks import ROOT, Slots
 from onnxwright.rewrite.draft import Draft
 from onnxwright.rewrite.index import Candidate
 from onnxwright.rewrite.matcher import Program, outline
 from onnxwright.rewrite.pattern import Pattern
 from onnxwright.rewrite.report import PatternStatistics
-from onnxwright.rewrite.steps import ROOT, Slots
 from onnxwright.rewrite.validation import as_redirects, check_and_name
 
 _MISFITS = (BuildError, ExpressionError, PatchError, ShapeError)
@@ -47,7 +48,8 @@ class Attempt:
         slots, start = self._slots, perf_counter()
         slots[ROOT] = node
         for _, statistics, forms in candidates:
-            self.rejections, change = statistics.rejections, None
+            self.rejections = statistics.rejections
+            change: Change | None = None
             for program, step in forms:
                 if program.size > len(slots):
                     slots += [None] * program.size
@@ -58,7 +60,7 @@ class Attempt:
             statistics.seconds += now - start
             if change is not None:
                 statistics.matches += 1
-                return change  # type: ignore[no-any-return]
+                return change
             start = now
         return None
 
@@ -67,7 +69,7 @@ class Attempt:
 
     def fire(self, pattern: Pattern, program: Program, slots: Slots) -> Any:
         draft, root = self.draft, slots[ROOT]
-        draft.graph = root.graph
+        draft.graph, draft.same_arithmetic = root.graph, False
         try:
             outcome = pattern.function(draft, *map(slots.__getitem__, program.arguments))
             if outcome is None:
@@ -90,12 +92,16 @@ class Attempt:
         return None
 
     def _commit(self, pattern: Pattern, redirects: dict[Value, Value]) -> Any:
-        return self.draft.commit(pattern.name, redirects, pattern.grows)
+        rounds, flips_zero, grows = self._effects(pattern)
+        return self.draft.commit(pattern.name, redirects, grows, rounds, flips_zero)
+
+    def _effects(self, pattern: Pattern) -> Effects:
+        return Effects(pattern.rounds and not self.draft.same_arithmetic, pattern.flips_zero, pattern.grows)
 
 
 class _DryRun(Attempt):
     def _commit(self, pattern: Pattern, redirects: dict[Value, Value]) -> Any:
-        self.draft.check(redirects, pattern.grows)
+        self.draft.check(redirects, self._effects(pattern))
         return True
 
 

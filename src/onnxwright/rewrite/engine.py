@@ -14,10 +14,11 @@ from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite.attempt import Attempt, diagnose
 from onnxwright.rewrite.draft import Draft
 from onnxwright.rewrite.index import Index
-from onnxwright.rewrite.pattern import Pass, Pattern, Stage, stage_of
+from onnxwright.rewrite.pattern import Pass, Pattern, Rule, Stage, stage_of
 from onnxwright.rewrite.report import PatternStatistics, Report
 from onnxwright.rewrite.signature import is_ours
-from onnxwright.rewrite.worklist import Worklist, all_nodes
+from onnxwright.rewrite.worklist import Worklist
+from onnxwright.target import Target, default_target
 
 RECORDS_PER_NODE = 20
 MAX_NESTING = 500
@@ -31,8 +32,11 @@ class Engine:
     The last round changes nothing, and sees just what a second run would. So that one finds nothing to do either.
     """
 
-    def __init__(self, builder: GraphBuilder, rules: Sequence[Pattern | Pass], exact: bool = False) -> None:
+    def __init__(
+        self, builder: GraphBuilder, rules: Sequence[Rule], exact: bool = False, target: Target | None = None
+    ) -> None:
         self._builder = builder
+        self._target = target or default_target()
         self._rules = {rule.name: rule for rule in rules}
         self._exact = exact
         self._statistics = {name: PatternStatistics() for name in self._rules}
@@ -42,7 +46,8 @@ class Engine:
 
     def run(self) -> None:
         builder = self._builder
-        Draft.of(builder).exact = self._exact
+        draft = Draft.of(builder)
+        draft.exact, draft.target = self._exact, self._target
         rules = [rule for rule in self._rules.values() if self._obstacle(rule) is None]
         stages: list[Index] = []
         for stage in sorted({Stage.MAIN, *map(stage_of, rules)}):
@@ -71,9 +76,9 @@ class Engine:
             return
         worklist, attempt = self._worklist, Attempt(Draft.of(builder))
         if index.stage is Stage.MAIN:
-            worklist.restart(all_nodes(builder.graph))
+            worklist.restart(builder.graph.all_nodes())
         elif index.joining_roots:
-            worklist.add_untouched([node for node in all_nodes(builder.graph) if node.op in index.joining_roots])
+            worklist.add_untouched([node for node in builder.graph.all_nodes() if node.op in index.joining_roots])
         for node in worklist:
             joining, everything = index.candidates(node)
             change = attempt.first(joining if node in worklist.untouched else everything, node)
@@ -97,7 +102,7 @@ class Engine:
         statistics.matches += len(rewrites) - before
         statistics.seconds += perf_counter() - start
 
-    def _obstacle(self, rule: Pattern | Pass) -> str | None:
+    def _obstacle(self, rule: Rule) -> str | None:
         """Why a rule cannot apply anywhere in this model."""
         opset = self._builder.model.opset
         if self._exact and getattr(rule, "rounds", False):
@@ -117,7 +122,7 @@ class Engine:
         if not isinstance(rule, Pattern):
             raise UsageError(f"no pattern {name!r} was selected{suggest(name, self._rules)}")
         value = model.values.get(node_name)
-        node = next((node for node in all_nodes(model.graph) if node.name == node_name), value and value.producer)
+        node = next((node for node in model.graph.all_nodes() if node.name == node_name), value and value.producer)
         if node is None:
             for record in self._builder.rewrites:
                 if any(node_name == matched.name for matched in record.matched_nodes):

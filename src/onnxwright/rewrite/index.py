@@ -6,10 +6,10 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxwright.ir import Node
+from onnxwright.rewrite.checks import Check
 from onnxwright.rewrite.matcher import ANYTHING, Outline, Program, outline
-from onnxwright.rewrite.pattern import Pass, Pattern, Stage, stage_of
+from onnxwright.rewrite.pattern import Pattern, Rule, Stage, stage_of
 from onnxwright.rewrite.report import PatternStatistics
-from onnxwright.rewrite.steps import Step
 
 
 class Candidate(NamedTuple):
@@ -17,14 +17,14 @@ class Candidate(NamedTuple):
 
     pattern: Pattern
     statistics: PatternStatistics
-    forms: list[tuple[Program, Step]]
+    forms: list[tuple[Program, Check]]
 
 
 class Index:
     def __init__(
         self,
         stage: Stage,
-        rules: Sequence[Pattern | Pass],
+        rules: Sequence[Rule],
         statistics: Mapping[str, PatternStatistics],
         earlier: Index | None,
     ) -> None:
@@ -48,7 +48,7 @@ class Index:
             joining = [
                 Candidate(pattern, self._statistics[pattern.name], forms)
                 for pattern in self._rooted_at(node.op)
-                if (forms := [form for form in zip(pattern.programs, pattern.steps) if form[0].admits(found)])
+                if (forms := [form for form in zip(pattern.programs, pattern.checks) if form[0].admits(found)])
             ]
             earlier = self._earlier.candidates(node)[1] if self._earlier else []
             both = self._by_outline[found] = joining, earlier + joining

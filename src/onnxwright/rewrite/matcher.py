@@ -1,7 +1,7 @@
 """Compiles a form into a chain of small functions, each of which checks one thing and calls the next.
 
-A step that has a choice, such as the order of a commutative node's inputs, calls the next one once for each. So the
-chain backtracks through the whole match, the pattern's own condition included. Steps share a list of slots.
+A check that has a choice, such as the order of a commutative node's inputs, calls the next one once for each. So the
+chain backtracks through the whole match, the pattern's own condition included. The checks share a list of slots.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ import numpy as np
 
 from onnxwright.errors import PatternError
 from onnxwright.ir import Node
-from onnxwright.rewrite import steps
+from onnxwright.ops.traits import COMMUTATIVE
+from onnxwright.rewrite import checks
+from onnxwright.rewrite.checks import NOTHING, ROOT, SHARED, Check
 from onnxwright.rewrite.signature import Kind, Parameter
-from onnxwright.rewrite.steps import COMMUTATIVE, NOTHING, ROOT, SHARED, Step
-from onnxwright.rewrite.syntax import WILDCARD, Call, Form, Literal, Term, Variable
+from onnxwright.rewrite.syntax import WILDCARD, Form, Literal, NodeTerm, Term, Variable
 
 CONSTANT = "<constant>"
 Outline: TypeAlias = tuple[str | None, ...]
@@ -47,8 +48,8 @@ class Program:
     ) -> None:
         self.form = form
         self.size = NOTHING + 1
-        self.checks: list[tuple[str, Callable[[Step], Step]]] = []
-        """What a failure of each means, and what makes its step from the next."""
+        self.checks: list[tuple[str, Callable[[Check], Check]]] = []
+        """What a failure of each means, and what makes its link of the chain from the next."""
         self.bound: dict[str, int] = {}
         self.roots = [ROOT]
         self._parameters = parameters
@@ -62,7 +63,7 @@ class Program:
             for sibling in form[1:]:
                 self._add_sibling(sibling)
         if self._private:
-            self._add(SHARED, steps.private_step(self._private, self._nodes))
+            self._add(SHARED, checks.private_check(self._private, self._nodes))
         self.bound.setdefault("root", ROOT)
         for name, wanted in parameters.items():
             if name not in self.bound and not wanted.optional:
@@ -83,7 +84,7 @@ class Program:
         return all(map(contains, self._origins, origins))
 
     def _origins_of(self, term: Term) -> Container[str | None]:
-        if isinstance(term, Call):
+        if isinstance(term, NodeTerm):
             return term.ops
         kind, optional = self._parameter(term) if isinstance(term, Variable) else Parameter(Kind.NUMBER)
         return ANYTHING if kind in (Kind.ANY, Kind.VALUE) else (CONSTANT, None) if optional else (CONSTANT,)
@@ -95,17 +96,19 @@ class Program:
         self.size += count
         return self.size - count
 
-    def _add(self, failure: str, make_step: Callable[[Step], Step]) -> None:
-        self.checks.append((failure, make_step))
+    def _add(self, failure: str, make_check: Callable[[Check], Check]) -> None:
+        self.checks.append((failure, make_check))
 
     def _add_term(self, term: Term, slot: int, reader: int, private: bool) -> None:
         if isinstance(term, Literal):
-            self._add(f"an input is not the constant {term.value}", steps.literal_step(slot, reader, term.value))
+            self._add(f"an input is not the constant {term.value}", checks.literal_check(slot, reader, term.value))
         elif isinstance(term, Variable):
             self._add_variable(term, slot, reader)
         else:
             node = self._allocate()
-            self._add(f"an input does not come from {' or '.join(term.ops)}", steps.producer_step(slot, node, term.ops))
+            self._add(
+                f"an input does not come from {' or '.join(term.ops)}", checks.producer_check(slot, node, term.ops)
+            )
             private = private and not (isinstance(self._shared, tuple) and term.name in self._shared)
             if private:
                 self._private.append(node)
@@ -114,7 +117,7 @@ class Program:
     def _add_variable(self, variable: Variable, slot: int, reader: int) -> None:
         name = variable.name
         if name in self._values:
-            self._add(f"{name} stands for two different values", steps.same_step(slot, self._values[name]))
+            self._add(f"{name} stands for two different values", checks.same_check(slot, self._values[name]))
         elif name != WILDCARD:
             self._values[name] = self.bound[name] = slot
             wanted = self._parameter(variable)
@@ -122,15 +125,15 @@ class Program:
                 self.bound[name] = self._allocate()
             if wanted.kind in (Kind.CONST, Kind.NUMBER, Kind.INTS):
                 self._add(
-                    f"{name} is not {wanted.kind.value}", steps.constant_step(slot, self.bound[name], reader, wanted)
+                    f"{name} is not {wanted.kind.value}", checks.constant_check(slot, self.bound[name], reader, wanted)
                 )
 
-    def _add_node(self, call: Call, node: int, private: bool, output: int | None = None) -> None:
+    def _add_node(self, call: NodeTerm, node: int, private: bool, output: int | None = None) -> None:
         self._nodes.append(node)
         if call.name:
             if output is None:
                 output = self._allocate()
-                self._add("the first output is omitted", steps.output_step(node, output))
+                self._add("the first output is omitted", checks.output_check(node, output))
             self._add_variable(Variable(call.name), output, node)
             if self._parameter(Variable(call.name)).kind is Kind.NODE:
                 self.bound[call.name] = node
@@ -143,10 +146,10 @@ class Program:
         label = " or ".join(call.ops)
         self._add(
             f"{label} has other inputs or attributes than the match names",
-            steps.inputs_step(call, node, first, required),
+            checks.inputs_check(call, node, first, required),
         )
         # What needs no descent comes first, since it fails sooner.
-        for offset, term in sorted(enumerate(call.inputs), key=lambda pair: isinstance(pair[1], Call)):
+        for offset, term in sorted(enumerate(call.inputs), key=lambda pair: isinstance(pair[1], NodeTerm)):
             self._add_term(term, first + offset, node, private)
         for keyword, expected in call.keywords.items():
             self._add_keyword(keyword, expected, node)
@@ -156,20 +159,20 @@ class Program:
             return
         slot = self._allocate()
         wanted = self._parameter(term) if isinstance(term, Variable) else Parameter()
-        self._add(f"{keyword} is absent or not known", steps.keyword_step(node, slot, keyword, wanted))
+        self._add(f"{keyword} is absent or not known", checks.keyword_check(node, slot, keyword, wanted))
         if isinstance(term, Literal):
-            self._add(f"{keyword} is not {term.value!r}", steps.equal_step(slot, lambda _: _as_stored(term.value)))
+            self._add(f"{keyword} is not {term.value!r}", checks.equal_check(slot, lambda _: _as_stored(term.value)))
         elif (earlier := self.bound.setdefault(term.name, slot)) != slot:
             self._add(
-                f"{term.name} stands for two different things", steps.equal_step(slot, lambda slots: slots[earlier])
+                f"{term.name} stands for two different things", checks.equal_check(slot, lambda slots: slots[earlier])
             )
 
-    def _add_sibling(self, call: Call) -> None:
+    def _add_sibling(self, call: NodeTerm) -> None:
         names = [term.name for term in call.inputs if isinstance(term, Variable) and term.name in self._values]
         if not names:
             raise PatternError("each further root must read a variable that an earlier root binds")
         node = self._allocate()
-        step = steps.sibling_step(self._values[names[0]], node, call.ops, list(self._nodes))
+        step = checks.sibling_check(self._values[names[0]], node, call.ops, list(self._nodes))
         self._add(f"no other {' or '.join(call.ops)} reads {names[0]}", step)
         self.roots.append(node)
         self._add_node(call, node, private=self._shared is not True)

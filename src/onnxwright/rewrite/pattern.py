@@ -11,9 +11,9 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import PatternError
 from onnxwright.ir import Value
+from onnxwright.rewrite.checks import CONTEXT, Check, Slots
 from onnxwright.rewrite.matcher import Outline, Program
 from onnxwright.rewrite.signature import is_ours, parameters
-from onnxwright.rewrite.steps import CONTEXT, Slots, Step
 from onnxwright.rewrite.syntax import parse_forms
 
 Outcome: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | None
@@ -54,15 +54,16 @@ class Pattern:
     programs: list[Program]
     opset: int
     rounds: bool
+    flips_zero: bool
     grows: bool
     stage: Stage
-    steps: list[Step] = field(init=False)
+    checks: list[Check] = field(init=False)
     roots: frozenset[str] | None = field(init=False)
     """The operators that it can start from; None for any."""
     is_standard: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.steps = [self.link(program) for program in self.programs]
+        self.checks = [self.link(program) for program in self.programs]
         forms = [program.form for program in self.programs if isinstance(program.form, tuple)]
         self.roots = frozenset(op for form in forms for op in form[0].ops) if len(forms) == len(self.programs) else None
         self.is_standard = is_ours(self.function)
@@ -71,26 +72,29 @@ class Pattern:
     def doc(self) -> str:
         return inspect.getdoc(self.function) or ""
 
-    def link(self, program: Program, on_check: Callable[[int], None] | None = None) -> Step:
+    def link(self, program: Program, on_check: Callable[[int], None] | None = None) -> Check:
         """Chain a program's checks. `on_check` hears the number of each as it is reached."""
 
-        def step(slots: Slots) -> Any:
+        def check(slots: Slots) -> Any:
             return slots[CONTEXT].fire(self, program, slots)
 
-        chain: Step = step
-        for number, (_, make_step) in reversed(list(enumerate(program.checks))):
-            chain = make_step(_announced(chain, number + 1, on_check) if on_check else chain)
+        chain: Check = check
+        for number, (_, make_check) in reversed(list(enumerate(program.checks))):
+            chain = make_check(_announced(chain, number + 1, on_check) if on_check else chain)
         return chain
 
     def __repr__(self) -> str:
         return f"Pattern({self.name})"
 
 
-def stage_of(rule: Pattern | Pass) -> Stage:
+Rule: TypeAlias = Pattern | Pass
+
+
+def stage_of(rule: Rule) -> Stage:
     return getattr(rule, "stage", Stage.LAYOUT)
 
 
-def _announced(step: Step, number: int, on_check: Callable[[int], None]) -> Step:
+def _announced(step: Check, number: int, on_check: Callable[[int], None]) -> Check:
     def announced(slots: Slots) -> Any:
         on_check(number)
         return step(slots)
@@ -103,6 +107,7 @@ def pattern(
     name: str | None = None,
     opset: int = 0,
     rounds: bool = False,
+    flips_zero: bool = False,
     shared: bool | tuple[str, ...] = False,
     grows: bool = False,
     stage: Stage = Stage.MAIN,
@@ -113,7 +118,10 @@ def pattern(
         matches: what to look for, tried in order. A function in place of a text picks roots by their outline.
         name: by default the function's, in camel case.
         opset: the lowest in which it applies.
-        rounds: whether results may differ in any bit, so that `exact=True` must leave it out.
+        rounds: whether results may differ in any bit. It is then left out by `exact=True`, and declined where the
+            result is soon rounded, compared or quantized.
+        flips_zero: whether a float result of -0 may become 0, or the reverse. It is then declined with `exact=True`,
+            and where the result is soon divided by.
         shared: whether inner values (or those named) may have other consumers, for which their nodes then stay.
         grows: whether it may add more weights than it frees.
         stage: when it joins in.
@@ -134,6 +142,6 @@ def pattern(
                 raise PatternError("it needs a match")
         except PatternError as error:
             raise PatternError(f"pattern {title}: {error}") from None
-        return Pattern(function, title, programs, opset, rounds, grows, stage)
+        return Pattern(function, title, programs, opset, rounds, flips_zero, grows, stage)
 
     return decorate

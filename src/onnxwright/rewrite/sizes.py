@@ -61,7 +61,7 @@ class Sizes:
         if not self.has(size):
             return self.compute(size, 0)
         holder = self._holders[size][0]
-        return self.op.Gather(self._shape_of(holder), holder.shape.index(size))  # type: ignore[no-any-return]
+        return self.op.Gather(self._shape_of(holder), holder.shape.index(size))
 
     def _make_vector(self, sizes: tuple[Dim, ...]) -> Value:
         if all(type(size) is int for size in sizes):
@@ -76,7 +76,7 @@ class Sizes:
             whole = is_constant or listed in self._vectors or not all((size,) in self._vectors for size in listed)
             whole = whole and (is_constant or bool(self._holder(listed)))
             pieces += [self.vector(listed)] if whole else [self.vector((size,)) for size in listed]
-        return self.op.Concat(*pieces, axis=0)  # type: ignore[no-any-return]
+        return self.op.Concat(*pieces, axis=0)
 
     def _holder(self, sizes: tuple[Dim, ...]) -> Value | None:
         """A tensor that has all of these sizes."""
@@ -90,8 +90,8 @@ class Sizes:
         if self.op.opset >= _SHAPE_TAKES_BOUNDS:
             for start in range(len(shape)):
                 if shape[start : start + len(sizes)] == sizes:
-                    return self.op.Shape(holder, start=start, end=start + len(sizes))  # type: ignore[no-any-return]
-        return self.op.Gather(self._shape_of(holder), list(map(shape.index, sizes)))  # type: ignore[no-any-return]
+                    return self.op.Shape(holder, start=start, end=start + len(sizes))
+        return self.op.Gather(self._shape_of(holder), list(map(shape.index, sizes)))
 
     def _shape_of(self, tensor: Value) -> Value:
         if tensor not in self._shapes:

@@ -30,7 +30,7 @@ class Literal:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class NodeTerm:
     """`name := Op(inputs, *rest, ..., keyword=term)`: the first output of such a node."""
 
     ops: tuple[str, ...]
@@ -42,8 +42,8 @@ class Call:
     name: str | None = None
 
 
-Term: TypeAlias = Variable | Literal | Call
-Form: TypeAlias = tuple[Call, ...]
+Term: TypeAlias = Variable | Literal | NodeTerm
+Form: TypeAlias = tuple[NodeTerm, ...]
 """One way to match: a term for each root."""
 
 _OPERATORS = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", ast.Pow: "Pow", ast.MatMult: "MatMul"}
@@ -57,7 +57,7 @@ def parse_forms(text: str) -> list[Form]:
         raise PatternError(f"cannot read {text!r}: {error.msg}") from None
     forms = []
     for roots in product(*map(_terms, tree.elts if isinstance(tree, ast.Tuple) else [tree])):
-        form = tuple(root for root in roots if isinstance(root, Call))
+        form = tuple(root for root in roots if isinstance(root, NodeTerm))
         if not form or len(form) < len(roots):
             raise PatternError(f"{text!r} must have an operator at each root")
         forms.append(form)
@@ -71,15 +71,15 @@ def _terms(tree: ast.expr) -> list[Term]:
         case ast.Constant(int() | float()) | ast.UnaryOp(ast.USub(), ast.Constant()):
             return [Literal(ast.literal_eval(tree))]
         case ast.UnaryOp(ast.USub(), operand):
-            return [Call(("Neg",), (term,)) for term in _terms(operand)]
+            return [NodeTerm(("Neg",), (term,)) for term in _terms(operand)]
         case ast.BinOp(left, ast.BitOr(), right):
             return _terms(left) + _terms(right)
         case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-            return [Call((_OPERATORS[type(operator)],), pair) for pair in product(_terms(left), _terms(right))]
+            return [NodeTerm((_OPERATORS[type(operator)],), pair) for pair in product(_terms(left), _terms(right))]
         case ast.NamedExpr(ast.Name(name), value):
             terms = _terms(value)
-            if all(isinstance(term, Call) for term in terms):
-                return [replace(term, name=name) for term in terms if isinstance(term, Call)]
+            if all(isinstance(term, NodeTerm) for term in terms):
+                return [replace(term, name=name) for term in terms if isinstance(term, NodeTerm)]
         case ast.Call():
             return _calls(tree)
     raise _unreadable(tree)
@@ -98,7 +98,7 @@ def _calls(tree: ast.Call) -> list[Term]:
             case _:
                 raise _unreadable(argument)
     keywords = {keyword.arg or "": _keyword(keyword.value) for keyword in tree.keywords}
-    return [Call(_ops(tree.func), choice, keywords, rest, is_open) for choice in product(*inputs)]
+    return [NodeTerm(_ops(tree.func), choice, keywords, rest, is_open) for choice in product(*inputs)]
 
 
 def _ops(tree: ast.expr) -> tuple[str, ...]:

@@ -1,11 +1,12 @@
-"""The simplest node that shows a tensor's elements in another shape."""
+"""The simplest node that shows a tensor's elements in another shape, or a part of them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from onnx import TensorProto
-
+from onnxwright.analysis.slices import Cut
+from onnxwright.analysis.views import added_axes
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape, Value
@@ -13,20 +14,13 @@ from onnxwright.ir import Shape, Value
 if TYPE_CHECKING:
     from onnxwright.rewrite.draft import Draft
 
-VIEWS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-
-
-def _is_narrow(x: Value) -> bool:
-    """Whether it is computed in one of the types of 8 bits and fewer, for which onnxruntime lacks most views."""
-    return x.type.elem_type > TensorProto.BFLOAT16 and x.const is None
-
 
 def constant_view(op: Draft, x: Value, shape: Shape) -> Value | None:
     """`x` in that shape, which must hold as many elements, if that needs no sizes at run time."""
     source, result = x.type.shape, None
     if source == shape:
         return x
-    if _is_narrow(x):
+    if x.const is None and not op.supports("Reshape", x.type.elem_type):
         return None
     if source is not None and (axes := added_axes(source, shape)):
         result = op.Unsqueeze(x, axes=axes)
@@ -50,30 +44,16 @@ def viewed(op: Draft, x: Value, shape: Shape) -> Value:
 
 def runtime_view(op: Draft, x: Value, shape: Shape, sizes: Value) -> Value:
     """`x` in the shape that the vector `sizes` holds."""
-    if _is_narrow(x):
-        raise Declined("runtimes lack Reshape for this type")
     source = x.type.shape or ()
     # A size of 0 would copy the input's, which is harmless only where that is 0 too.
     if 0 not in shape and all(
         (axis < len(source) and exact_div(source[axis], size) is not None) or op.proves_ge(size, 1)
         for axis, size in enumerate(shape)
     ):
-        return op.Reshape(x, sizes)  # type: ignore[no-any-return]
+        return op.Reshape(x, sizes)
     if op.opset < 14:
         raise Declined("a size may be 0, which this opset's Reshape reads as a copy")
-    return op.Reshape(x, sizes, allowzero=1)  # type: ignore[no-any-return]
-
-
-def added_axes(short: Shape, long: Shape) -> list[int] | None:
-    """Where axes of size 1 make the one shape of the other."""
-    axes: list[int] = []
-    for axis, size in enumerate(long):
-        kept = axis - len(axes)
-        if kept == len(short) or short[kept] != size:
-            if size != 1:
-                return None
-            axes.append(axis)
-    return axes if len(long) - len(axes) == len(short) else None
+    return op.Reshape(x, sizes, allowzero=1)
 
 
 def constant_target(op: Draft, source: Shape, shape: Shape) -> list[int] | None:
@@ -89,3 +69,12 @@ def _entry(source: Shape, axis: int, size: Dim) -> int:
     if isinstance(size, int) and size > 0:
         return size
     return 0 if source[axis : axis + 1] == (size,) else -1
+
+
+def sliced(op: Draft, x: Value, cuts: Mapping[int, Cut]) -> Value:
+    """`x` within constant bounds."""
+    if not cuts:
+        return x
+    axes = sorted(cuts)
+    starts, ends, steps = map(list, zip(*map(cuts.__getitem__, axes)))
+    return op.Slice(x, starts=starts, ends=ends, axes=axes, steps=None if set(steps) == {1} else steps)

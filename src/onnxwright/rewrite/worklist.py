@@ -5,20 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 
-from onnxwright.ir import Change, Graph, Node
+from onnxwright.ir import Change, Node
 
 _REACH = 2
 """How far below a change we look again. A match that is deeper than this is found by the next round."""
-
-
-def all_nodes(graph: Graph) -> list[Node]:
-    """In topological order, each body right before the node that holds it."""
-    nodes = []
-    for node in graph.ordered():
-        for body in node.bodies:
-            nodes += all_nodes(body)
-        nodes.append(node)
-    return nodes
 
 
 class Worklist:
@@ -48,7 +38,7 @@ class Worklist:
     def observe(self, change: Change) -> None:
         # New nodes settle first, so that their readers see them in their final form.
         for node in reversed(change.added):
-            fresh = [node, *reversed([inner for body in node.bodies for inner in all_nodes(body)])]
+            fresh = [node, *reversed([inner for body in node.bodies for inner in body.all_nodes()])]
             self._queue.extendleft(fresh)
             self._queued.update(fresh)
         for node in change.readers:

@@ -100,7 +100,7 @@ def _find_data(proto: TensorProto, origin: Origin, expected: int | None) -> tupl
             if not (location := entries.get("location")) or not isinstance(location, str):
                 raise ModelError("its data is external, but has no location")
             file, number, offset = origin.data_file(location), _RAW_DATA, int(entries.get("offset") or 0)
-            # As in onnxruntime, a length of 0 is one that is not given.
+            # As runtimes read it, a length of 0 is one that is not given.
             length = int(entries.get("length") or 0) or (file.size - offset if expected is None else expected)
         elif RANGE_KEY in entries and origin.file is not None:
             file = origin.file

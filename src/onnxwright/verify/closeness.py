@@ -9,7 +9,6 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import Array, Graph, Value
-from onnxwright.rewrite.worklist import all_nodes
 
 TOLERANCES: dict[int, float] = {
     TensorProto.DOUBLE: 1e-9,
@@ -63,7 +62,7 @@ def tolerances_of(graph: Graph) -> dict[str, float]:
 
     coarsest: dict[Value | None, float] = {}
     for node in graph.ordered():
-        inner = [value for body in node.bodies for each in all_nodes(body) for value in each.outputs]
+        inner = [value for body in node.bodies for each in body.all_nodes() for value in each.outputs]
         found = [coarsest.get(value) or own(value) for value in (*node.reads(), *inner, *node.outputs)]
         coarsest |= dict.fromkeys(filter(None, node.outputs), max(found, default=0))
     return {value.name: coarsest.get(value) or own(value) or TOLERANCES[TensorProto.FLOAT] for value in graph.outputs}

@@ -11,10 +11,9 @@ from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Node, Patch, Value, attributes, commit
 from onnxwright.ops.folding import is_random
 from onnxwright.ops.recipes import Recipe
-from onnxwright.passes.cleanup import ConstantToInitializer
-from onnxwright.passes.functions import InlineFunctions
 from onnxwright.rewrite import Engine
-from onnxwright.rewrite.worklist import all_nodes
+from onnxwright.rules.cleanup.constants import ConstantToInitializer
+from onnxwright.rules.cleanup.functions import InlineFunctions
 from onnxwright.serde.protos import find_all
 from onnxwright.serde.strings import to_bytes
 
@@ -33,7 +32,7 @@ def random_nodes(model: Model) -> dict[Node, str]:
     if any(is_random(node.op_type, [None] * len(node.input)) for node in inner):
         Engine(GraphBuilder(model), [InlineFunctions()], exact=True).run()
     found = {}
-    for node in all_nodes(model.graph):
+    for node in model.graph.all_nodes():
         if is_random(node.op, [value and value.const for value in node.inputs]) and "seed" not in node.attrs:
             found[node] = node.name or next((value.name for value in node.outputs if value), "")
     return found

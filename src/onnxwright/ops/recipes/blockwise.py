@@ -15,13 +15,13 @@ import numpy as np
 
 from onnxwright.ir import Array, Attributes, Tensor, dtype_of
 from onnxwright.ops.kernels import Bound, movement
-from onnxwright.ops.kernels.elementwise import BINARY, UNARY, VARIADIC
 from onnxwright.ops.kernels.products import einsum
 from onnxwright.ops.kernels.reductions import reduced_axes
 from onnxwright.ops.kernels.registry import along, axis_of, ints, widened
 from onnxwright.ops.recipes import blocks
 from onnxwright.ops.recipes.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
 from onnxwright.ops.spelling import attribute, input_index
+from onnxwright.ops.traits import ELEMENTWISE, VIEWS
 
 MAX_PARAMETER_BYTES = 8 << 20
 """Indices and the like are read to be checked, up to this size."""
@@ -355,16 +355,9 @@ def reduce_sum(call: Call) -> Method:
     return _contraction(call.inputs[:1], (term,), result)
 
 
-ELEMENTWISE = (
-    *(UNARY | BINARY | VARIADIC),
-    *("BitShift", "Cast", "CastLike", "Clip", "Div", "IsInf", "Mean", "Mod", "Pow", "Where"),
-    *("Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu"),
-    *("Shrink", "Sigmoid", "Softplus", "Softsign", "ThresholdedRelu"),
-)
-
 METHODS: dict[str, Callable[[Call], Method]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
-    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), reshape),
+    **dict.fromkeys((*VIEWS, "Identity"), reshape),
     "Concat": concat,
     "ConstantOfShape": constant,
     "Expand": expand,

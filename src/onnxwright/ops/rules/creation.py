@@ -11,7 +11,8 @@ from onnxwright import dim as dims
 from onnxwright.dim import Dim
 from onnxwright.ir import Type, tensor_type
 from onnxwright.ops.call import Call
-from onnxwright.ops.contents import FLOAT, INT32, INT64, INTEGER_RANGES, constant_type, filled, is_small
+from onnxwright.ops.contents import FLOAT, INT32, INT64, constant_type, filled, is_small
+from onnxwright.ops.element_types import INTEGER_RANGES
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.rules import scalars
 

@@ -9,11 +9,12 @@ from typing import Any
 from onnxwright.ir import Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule, dropping, keeps_last
 from onnxwright.ops.call import Call
-from onnxwright.ops.contents import INT64, INTEGER_RANGES, filled, integers
+from onnxwright.ops.contents import INT64, filled, integers
+from onnxwright.ops.element_types import INTEGER_RANGES
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.rules import scalars
 from onnxwright.ops.rules.elementwise import same_shape
-from onnxwright.ops.spelling import REDUCTIONS
+from onnxwright.ops.traits import REDUCTIONS
 
 _STEPS = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
 

@@ -16,7 +16,8 @@ from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr, evaluate
 from onnxwright.errors import ExpressionError
 from onnxwright.ops.call import Call
-from onnxwright.ops.contents import BOOL, DOUBLE, FLOAT, INTEGER_RANGES
+from onnxwright.ops.contents import BOOL, DOUBLE, FLOAT
+from onnxwright.ops.element_types import INTEGER_RANGES
 
 _FLOATS = (FLOAT, DOUBLE)
 

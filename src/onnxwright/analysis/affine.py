@@ -1,0 +1,153 @@
+"""The map `x * scale + shift`: reading it from a node, and moving it past a change of layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.analysis.context import Context
+from onnxwright.analysis.neighbours import made_by, serves_only
+from onnxwright.analysis.views import place_in_view
+from onnxwright.ir import Array, Node, Shape, Value
+from onnxwright.ops.element_types import IEEE_FLOATS
+
+AFFINE_OPS = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub"})
+
+MAX_CHANNELS = 1 << 16
+MAX_SCALE = 2.0**24
+MAX_GAIN = 2.0**10
+"""Regrouping moves a float32 near 1 by about 1e-7. A factor or a cancelled term beyond this makes that 1e-4."""
+
+
+class Affine(NamedTuple):
+    """Two float64 arrays of one shape, which broadcast against `x`: `()`, or `(channels, 1, ..., 1)`."""
+
+    scale: Array
+    shift: Array
+
+    @classmethod
+    def of(cls, scale: Array | float = 1.0, shift: Array | float = 0.0) -> Affine:
+        scale, shift = np.asarray(scale, np.float64), np.asarray(shift, np.float64)
+        if scale.shape == shift.shape:
+            return cls(scale, shift)
+        zeros = np.zeros(np.broadcast(scale, shift).shape)
+        return cls(scale - zeros, shift - zeros)
+
+    @property
+    def axis(self) -> int:
+        """The one along which it varies, counted from the end; 0 if there is none."""
+        return -self.scale.ndim
+
+    @property
+    def scales(self) -> bool:
+        return bool(np.count_nonzero(self.scale != 1))
+
+    @property
+    def shifts(self) -> bool:
+        return bool(np.count_nonzero(self.shift))
+
+    @property
+    def linear(self) -> Affine:
+        return Affine(self.scale, np.zeros(self.scale.shape))
+
+    def equals(self, other: Affine) -> bool:
+        return all(map(np.array_equal, self, other))
+
+    def after(self, first: Affine) -> Affine:
+        return Affine.of(first.scale * self.scale, first.shift * self.scale + self.shift)
+
+    def along(self, axis: int) -> Affine:
+        shape = (-1,) + (1,) * (-axis - 1)
+        return Affine(self.scale.reshape(shape), self.shift.reshape(shape)) if self.axis else self
+
+    def transposed(self, perm: Sequence[int]) -> Affine:
+        """For a tensor whose axis `i` is this one's `perm[i]`."""
+        return self.along(perm.index(self.axis + len(perm)) - len(perm)) if self.axis else self
+
+    def viewed(self, old: Shape, new: Shape) -> Affine | None:
+        """For the same elements in another shape, where one axis holds the channels, perhaps among other things.
+
+        From `(n, heads, size)` to `(n, heads * size)`, each head's factor is repeated `size` times.
+        """
+        if not self.axis:
+            return self
+        place = place_in_view(old, self.axis, new)
+        if place is None or place.outer * self.scale.size * place.inner > MAX_CHANNELS:
+            return None
+        return Affine(*(np.tile(np.repeat(part, place.inner), place.outer) for part in self)).along(place.axis)
+
+
+def channel_values(value: Value | None) -> Array | None:
+    """A float constant that varies along one axis at most, in the shape that `Affine` has."""
+    const = value and value.const
+    if const is None or const.elem_type not in IEEE_FLOATS:
+        return None
+    long = [axis for axis, size in enumerate(const.shape) if size != 1]
+    if len(long) > 1 or (long and not 0 < const.shape[long[0]] <= MAX_CHANNELS):
+        return None
+    return const.array().astype(np.float64).reshape(const.shape[long[0] :] if long else ())
+
+
+def read_affine(context: Context, node: Node | None) -> tuple[Value, Affine] | None:
+    """The input and the map of a node that only scales and shifts, by finite numbers of a moderate size."""
+    if node is None or node.op not in AFFINE_OPS or node.output.type.elem_type not in IEEE_FLOATS:
+        return None
+    side = int(len(node.inputs) == 2 and node.inputs[0] is not None and node.inputs[0].const is not None)
+    x = node.inputs[side]
+    if x is None or x.type.shape is None or x.type.shape != node.output.type.shape:
+        return None
+    with np.errstate(all="ignore"):
+        affine = _normalization(context, node, x) if node.op == "BatchNormalization" else _arithmetic(node, side)
+    if affine is None or (affine.axis and x.shape[affine.axis :][:1] != (affine.scale.size,)):
+        return None
+    sizes = abs(affine.scale)
+    moderate = (sizes <= MAX_SCALE) & ((sizes >= 1 / MAX_SCALE) | (sizes == 0))
+    return (x, affine) if (moderate & (abs(affine.shift) <= largest_shift(x.elem_type))).all() else None
+
+
+def largest_shift(elem_type: int) -> float:
+    """A larger one rounds what it is added to, perhaps on purpose: `(x + 2**23) - 2**23` is a whole number."""
+    return MAX_GAIN / 32 if elem_type == TensorProto.FLOAT16 else MAX_GAIN
+
+
+def _arithmetic(node: Node, side: int) -> Affine | None:
+    if node.op == "Neg":
+        return Affine.of(-1.0)
+    c = channel_values(node.inputs[1 - side])
+    if c is None or (node.op == "Div" and side):
+        return None
+    if node.op == "Sub":
+        return Affine.of(-1.0, c) if side else Affine.of(1.0, -c)
+    return Affine.of(1.0, c) if node.op == "Add" else Affine.of(c if node.op == "Mul" else 1 / c)
+
+
+def is_inference(node: Node) -> bool:
+    """Of a `BatchNormalization`: whether it applies stored statistics, channel by channel."""
+    return len(node.outputs) == 1 and not node.attrs.get("training_mode") and bool(node.attrs.get("spatial", 1))
+
+
+def _normalization(context: Context, node: Node, x: Value) -> Affine | None:
+    gain, bias, mean, variance = map(channel_values, node.inputs[1:])
+    if gain is None or bias is None or mean is None or variance is None or not is_inference(node) or x.rank < 2:
+        return None
+    scale = gain / np.sqrt(variance + context.get(node, "epsilon"))
+    return Affine.of(scale, bias - mean * scale).along(1 - x.rank)
+
+
+def largest_mean(elem_type: int) -> float:
+    """A shift that comes first cancels a mean at no loss. Applied after a product, a large one costs precision."""
+    return largest_shift(elem_type) / 16
+
+
+def affine_chain(context: Context, value: Value, root: Node) -> tuple[Value, Affine, int]:
+    """Up to two affine steps that end in this value and serve only `root`: their input, their one map, their number."""
+    total, count = Affine.of(), 0
+    while count < 2 and (node := made_by(value, *AFFINE_OPS)) and serves_only(node, root):
+        step = None if context.target.fuses(node) else read_affine(context, node)
+        if step is None or (total.axis and step[1].axis not in (0, total.axis)):
+            break
+        value, total, count = step[0], total.after(step[1]), count + 1
+    return value, total, count

@@ -1,0 +1,70 @@
+"""Where the axes of a tensor go in a view of it, and in broadcasting."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxwright.dim import Dim, exact_div, product
+from onnxwright.errors import Declined
+from onnxwright.ir import Shape
+
+
+def counted(size: Dim | None, what: str) -> int:
+    """Decline unless the size is a number above 0."""
+    if not isinstance(size, int) or size < 1:
+        raise Declined(f"{what} cannot be counted")
+    return size
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    """The shape as broadcasting sees it: with leading axes of size 1, up to that rank."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def added_axes(short: Shape, long: Shape) -> list[int] | None:
+    """Where axes of size 1 make the one shape of the other."""
+    axes: list[int] = []
+    for axis, size in enumerate(long):
+        kept = axis - len(axes)
+        if kept == len(short) or short[kept] != size:
+            if size != 1:
+                return None
+            axes.append(axis)
+    return axes if len(long) - len(axes) == len(short) else None
+
+
+class Place(NamedTuple):
+    """An axis of a view that is `[outer, axis, inner]` merged, where `axis` is an axis of the tensor."""
+
+    axis: int
+    outer: int
+    inner: int
+
+
+def place_in_view(shape: Shape, axis: int, view: Shape) -> Place | None:
+    """The fixed axis of the view that holds all of a fixed axis of the shape. Both axes count from the end."""
+    size, stride = shape[axis], product(shape[len(shape) + axis + 1 :])
+    for place in range(-1, -len(view) - 1, -1):
+        merged, inner = view[place], exact_div(stride, product(view[len(view) + place + 1 :]))
+        if isinstance(merged, int) and isinstance(inner, int) and isinstance(size, int) and merged and inner and size:
+            outer, rest = divmod(merged, inner * size)
+            if not rest:
+                return Place(place, outer, inner)
+    return None
+
+
+def broadcast_in_view(shape: Shape, before: Shape, after: Shape) -> Shape:
+    """What broadcasts to `after` as `shape` does to `before`, which is another view of the same elements."""
+    if shape == before:
+        return after
+    tail = shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
+    if not tail or before[-len(tail) :] == after[-len(tail) :]:
+        return shape if len(shape) <= len(after) else tail
+    aligned = list(padded(shape, len(before)))
+    if (axes := added_axes(before, after)) is not None:
+        for axis in axes:
+            aligned.insert(axis, 1)
+        return tuple(aligned)
+    if (axes := added_axes(after, before)) is not None:
+        return tuple([size for axis, size in enumerate(aligned) if axis not in axes])
+    raise Declined("an operand broadcasts along axes that the view regroups")

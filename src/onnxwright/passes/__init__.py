@@ -1,1 +1,0 @@
-"""Rewrites that look at a whole graph."""

@@ -1,1 +1,0 @@
-"""What the families `attention`, `rotary` and `normalizations` recognize their formulas with."""

@@ -1,0 +1,99 @@
+"""Every rewrite, by family. A rule is a pattern or a pass. The order of the lists here is their priority."""
+
+from types import ModuleType
+
+from onnxwright.rewrite import Pattern, Rule
+from onnxwright.rules import (
+    activations,
+    affine,
+    arithmetic,
+    broadcasts,
+    casts,
+    comparisons,
+    concats,
+    control,
+    convolutions,
+    dropout,
+    gathers,
+    lookup,
+    moved_rows,
+    normalizations,
+    pixel_shuffles,
+    products,
+    quantization,
+    reshaping,
+    sequences,
+    siblings,
+    sizes,
+    slices,
+    split_pieces,
+    transposes,
+    upsampling,
+    views,
+)
+from onnxwright.rules.attention import fusion, grouped_queries, operator, rotary
+from onnxwright.rules.cleanup import constants, functions, nodes
+from onnxwright.rules.layout import choosing, named
+
+
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    """The patterns that the modules define, and an instance of each of their passes, in order."""
+    found: list[Rule] = []
+    for module in modules:
+        for name, member in vars(module).items():
+            if isinstance(member, Pattern) and member.function.__module__ == module.__name__:
+                found.append(member)
+            elif isinstance(member, type) and member.__module__ == module.__name__:
+                found += [member()] if hasattr(member, "run") and not name.startswith("_") else []
+    return found
+
+
+CLEANUP = rules_in(functions, constants, nodes)
+
+ON_REQUEST: list[Rule] = [fusion.fuse_non_empty_attention, normalizations.fuse_group_normalization]
+"""The fusions that only `opset=` brings in."""
+
+_FAMILIES = (
+    sizes,
+    activations,
+    affine,
+    arithmetic,
+    fusion,
+    grouped_queries,
+    operator,
+    broadcasts,
+    casts,
+    comparisons,
+    concats,
+    control,
+    convolutions,
+    dropout,
+    gathers,
+    split_pieces,
+    lookup,
+    normalizations,
+    products,
+    quantization,
+    moved_rows,
+    reshaping,
+    rotary,
+    sequences,
+    pixel_shuffles,
+    siblings,
+    slices,
+    upsampling,
+    transposes,
+    views,
+    named,
+    choosing,
+)
+STANDARD = [rule for rule in rules_in(*_FAMILIES) if rule not in ON_REQUEST]
+
+
+FOR_SPEED = {
+    "lookup tables": ("GatherEqualRows", "GatherOneHotRows", "FoldIntoTable"),
+    "smaller tensors": ("ActivateBeforeUpsampling", "ConvolveBeforeUpsampling", "SelectBeforeActivation"),
+    "merged products": ("MergeSiblingProducts",),
+    "grouped queries": ("GroupQueries",),
+}
+"""The standard rules whose gain depends on the runtime or on the sizes, in groups that win or lose together."""

@@ -1,0 +1,137 @@
+"""Identities, constant expressions, repeated nodes and decided branches."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import islice
+
+from onnxwright.analysis.sensitivity import reaches_discontinuity
+from onnxwright.ir import UNKNOWN, Graph, Tensor, clone_nodes, needs_identity
+from onnxwright.ops.element_types import HALF_FLOATS, IEEE_FLOATS
+from onnxwright.ops.folding import FOLDABLE, fold, is_random
+from onnxwright.ops.schemas import find_schema
+from onnxwright.ops.traits import COMMUTATIVE, VARIADIC
+from onnxwright.rewrite import Declined, Draft, Node, Value, pattern, require
+from onnxwright.rewrite.matcher import Outline
+
+# Runtimes fuse a node with the quantization around it only where no other node shares that.
+_NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Identity"})
+
+
+@pattern("Identity(x)")
+def remove_identity_nodes(op: Draft, root: Node, x: Value) -> Value:
+    """Identity(x) = x"""
+    require(not needs_identity(op.model, root.output, x), "a graph output needs a value of its own")
+    return x
+
+
+def _last_bit_counts(node: Node) -> bool:
+    """NumPy's `exp` differs from a runtime's in the last bit, of which a `Floor` makes a whole step. And a runtime may
+    keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
+    """
+    result = node.outputs[0]
+    if result is None or node.op.startswith("Cast"):
+        return False
+    if result.type.elem_type in HALF_FLOATS:
+        return True
+    return (
+        result.type.elem_type in IEEE_FLOATS
+        and node.op not in ("Range", "Reciprocal")
+        and reaches_discontinuity(result)
+    )
+
+
+class _Unfolded(dict[Value, Tensor]):
+    """Constant results that were too large to store. What is computed from them may be small enough."""
+
+    def __init__(self, op: Draft) -> None:
+        super().__init__()
+        self._op = op
+
+    def compute(self, node: Node) -> dict[Value, Tensor] | None:
+        inputs = []
+        for value in node.inputs:
+            tensor = value and (value.const or self.get(value))
+            if tensor is None and value is not None:
+                return None
+            inputs.append(tensor)
+        types = [value.type if value else UNKNOWN for value in node.outputs]
+        exact = self._op.exact or _last_bit_counts(node)
+        tensors = fold(node.op, node.attrs, self._op.opset, inputs, types, exact)
+        return {value: tensor for value, tensor in zip(node.outputs, tensors) if value} if tensors else None
+
+
+def _may_be_constant(outline: Outline) -> bool:
+    return outline[0] in FOLDABLE and outline[0] != "Identity" and outline[1:2] != (None,)
+
+
+@pattern(_may_be_constant)
+def fold_constants(op: Draft, root: Node) -> dict[Value, Value] | None:
+    """f(constants) = a constant, unless that bloats the file"""
+    unfolded = op.state(_Unfolded)
+    results = unfolded.compute(root)
+    if not results:
+        return None
+    unfolded.update(results)
+    # Large slices of one weight free it only together. The first acts for all, which keeps many of them linear.
+    weight = root.input(0)
+    is_first = weight and not all(tensor.is_small for tensor in results.values()) and root is next(iter(weight.uses))
+    if weight and is_first and all(node.graph is root.graph and node.op in ("Slice", "Gather") for node in weight.uses):
+        for node in islice(weight.uses, 1, None):
+            results |= unfolded.compute(node) or {}
+    return {value: op.constant(tensor) for value, tensor in results.items()}
+
+
+def _last_seen(op: Draft) -> dict[Hashable, Node]:
+    """A node for each computation. It may have changed or gone since, so a hit is checked."""
+    return {}
+
+
+def _computation(node: Node) -> tuple[Hashable, ...]:
+    inputs = frozenset(node.inputs) if node.op in COMMUTATIVE and node.op not in VARIADIC else tuple(node.inputs)
+    return node.op, node.attrs, inputs, len(node.outputs) == 1 or tuple(map(bool, node.outputs))
+
+
+def _is_pure(op: Draft, node: Node) -> bool:
+    """An operator with no schema may be random too."""
+    if node.bodies or find_schema(node.op_type, op.model.opsets.get(node.domain, 0), node.domain) is None:
+        return False
+    given = [value for value in node.inputs[2:] if value]
+    return not is_random(node.op, [value and value.const for value in node.inputs], 2 + len(given))
+
+
+@pattern(lambda outline: outline[0] not in _NEVER_MERGED)
+def merge_common_subexpressions(op: Draft, root: Node) -> list[Value | None] | None:
+    """Equal nodes on the same inputs are one node"""
+    seen, computation = op.state(_last_seen), _computation(root)
+    for graph in root.graph.scopes() if root.graph.owner else (root.graph,):
+        twin = seen.get((graph, computation))
+        if twin is not None and twin is not root and twin.alive and _computation(twin) == computation:
+            require(_is_pure(op, root), "the operator may be random")
+            return list(twin.outputs)
+    seen[root.graph, computation] = root
+    return None
+
+
+def inline_body(op: Draft, body: Graph, inputs: list[Value]) -> list[Value]:
+    """Copy a body's nodes into the draft's graph, and return what stands for its outputs."""
+    require(not body.sparse, "the body has sparse initializers")
+    copies = dict(zip(body.inputs, inputs))
+    for value in body.constants:
+        copy = copies[value] = op.pool.value(value.tensor, op.graph)
+        if not copy.alive:
+            copy.name = value.name
+    clone_nodes(body.ordered(), op.graph, copies)
+    return [copies.get(value, value) for value in body.outputs]
+
+
+@pattern("If(condition)")
+def inline_constant_if(op: Draft, root: Node, condition: Value) -> list[Value]:
+    """If(c) = the branch that runs, where constants or shapes decide c, or the other branch cannot run"""
+    branches = [root.body("else_branch"), root.body("then_branch")]
+    if condition.type.values in ((0,), (1,)):
+        return inline_body(op, branches[condition.type.values[0]], [])
+    possible = [body for body in branches if not op.builder.inference.is_impossible(body)]
+    if len(possible) != 1:
+        raise Declined("the condition is only known at run time")
+    return inline_body(op, possible[0], [])

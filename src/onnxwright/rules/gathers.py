@@ -1,0 +1,196 @@
+"""`Gather`, `GatherND` and `ScatterND` whose indices merely count, as exporters write slicing and slice assignment."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.analysis.parameters import elements
+from onnxwright.analysis.progressions import Progressions, read_indices
+from onnxwright.analysis.slices import END, Cut, cuts_of
+from onnxwright.analysis.views import counted
+from onnxwright.dim import Dim, product
+from onnxwright.ir import Shape
+from onnxwright.ops.traits import VIEWS
+from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.views import constant_view, sliced, viewed
+from onnxwright.rules.views import VIEW
+
+_MAX_COPIES = 16
+"""Slices copy the data once more. That pays while there are so many elements for each index that `ScatterND` reads."""
+
+
+def _progression(indices: Value, size: Dim) -> range | None:
+    """Constant indices as a range, if they ascend in even steps along a static axis."""
+    listed = elements(indices)
+    if not listed or not isinstance(size, int) or not all(-size <= index < size for index in listed):
+        return None
+    listed = tuple([index % size for index in listed])
+    step = listed[1] - listed[0] if len(listed) > 1 else 1
+    taken = range(listed[0], listed[-1] + 1, max(step, 1))
+    return taken if tuple(taken) == listed else None
+
+
+@pattern("Gather(x, indices, axis=axis)")
+def gather_to_slice(op: Draft, root: Node, x: Value, indices: Const, axis: int) -> Value | None:
+    """Gather(x, [2, 3, 4]) = Slice(x), and a view where it takes the whole axis"""
+    shape = root.output.shape
+    if root.output.type.values is not None or not (taken := _progression(indices, x.shape[axis])):
+        return None
+    if len(taken) == x.shape[axis]:
+        return constant_view(op, x, shape)
+    return sliced(op, x, {axis: Cut.of(taken)}) if indices.rank == 1 else None
+
+
+@pattern(f"{VIEW}(Gather(x, index, axis=axis), ...)")
+def gather_and_view_to_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) -> Value | None:
+    """Unsqueeze(Gather(x, i)) = Slice(x), where the axis comes back"""
+    if root.output.shape != (*x.shape[:axis], 1, *x.shape[axis + 1 :]) or root.output.type.values is not None:
+        return None
+    taken = None if index.rank else _progression(index, x.shape[axis])
+    return sliced(op, x, {axis: Cut.of(taken)}) if taken else None
+
+
+@pattern("Gather(Gather(x, first, axis=axis), second, axis=outer)")
+def merge_gathers(op: Draft, x: Value, first: Const, second: Const, axis: int, outer: int) -> Value:
+    """Gather(Gather(x, i), j) = Gather(x, i[j])"""
+    require(axis <= outer < axis + first.rank, "they work on different axes")
+    indices = op.Gather(first, second, axis=outer - axis)
+    require(indices.const, "an index is out of range")
+    return op.Gather(x, indices, axis=axis)
+
+
+@pattern("Gather(inner := Slice(x, ...), index, axis=axis)")
+def gather_of_slice(op: Draft, root: Node, inner: Node, x: Value, index: Const, axis: int) -> Value | None:
+    """Gather(Slice(x), i) = Gather(x, j), on the same axis"""
+    if root.output.type.values is not None or list(cuts := cuts_of(op, inner)) != [axis]:
+        return None
+    taken, listed = cuts[axis].positions(x.shape[axis]), elements(index)
+    if not listed or not all(-len(taken) <= position < len(taken) for position in listed):
+        return None
+    return op.rebuild(root, x, np.reshape([taken[position] for position in listed], index.tensor.shape))
+
+
+@pattern("Gather(table, part := Slice(indices, starts, ends, ...), axis=0)", opset=10)
+def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, starts: Value, ends: Value) -> Value:
+    """Gather(table, Slice(constant)) = Slice(Gather(table, constant)), as for position embeddings"""
+    listed, count = read_indices(indices).ravel(), table.shape[0] if table.shape else 0
+    require(listed.min() >= 0 and op.proves_ge(count, int(listed.max()) + 1), "an index is out of range")
+    is_all = count == listed.size and (listed == np.arange(listed.size)).all()
+    rows = viewed(op, table, (*indices.shape, *table.shape[1:])) if is_all else op.Gather(table, indices)
+    axes = op.get(part, "axes")
+    return op.Slice(rows, starts, ends, axes and op.constant(axes, starts.elem_type), part.input(4))
+
+
+def _corner(op: Draft, progressions: Progressions, x: Value, axis: int, counts: list[Dim], shape: Shape) -> Value:
+    """In `shape`, the first `counts` elements on the axes from `axis` on, of which only the last may be cut short."""
+    *outer, last = counts
+    end = axis + len(outer)
+    require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
+    if last == x.shape[end]:
+        return viewed(op, x, shape)
+    counter = progressions.counter(last)
+    if counter is None:
+        counter = op.constant(np.arange(counted(last, "the elements that no range counts"), dtype=np.int64))
+    if op.proves_ge(x.shape[end], last) or all(op.proves_ge(size, 1) for size in outer):
+        return viewed(op, op.Gather(x, counter, axis=end), shape)
+    # With an empty batch the source has no index that could be out of range, however short the axis is.
+    return op.view(op.Slice(x, starts=[0], ends=op.Shape(counter), axes=[end]), shape, counter)
+
+
+@pattern("Gather(data, indices := (Range | Add | Unsqueeze | Reshape)(...), axis=axis)", shared=True)
+def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, axis: int) -> Value | None:
+    """Gather(Flatten(x), i * columns + j) = x[i, j], which is a view where i and j count through their axes"""
+    progressions, shape = Progressions(op), root.output.shape
+    progression = progressions.of(indices)
+    moving = [(size, stride) for size, stride in zip(indices.shape, progression.strides) if size != 1]
+    if progression.offset != 0 or not moving or moving[-1][1] != 1:
+        return None
+    counts, strides = map(list, zip(*moving))
+    sizes = [*counts[:-1], strides[-2]] if len(moving) > 1 else counts
+    require(strides == [product(sizes[index + 1 :]) for index in range(len(sizes))], "the indices skip or repeat")
+    require(product(sizes) == data.shape[axis] and op.proves_ge(sizes[-1], 0), "the indices stop short")
+    node = data.producer
+    source = node.inputs[0] if node and node.op in VIEWS and node.inputs[0] else data
+    if sizes != counts:
+        unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
+        return _corner(op, progressions, viewed(op, source, unfolded), axis, counts, shape)
+    return viewed(op, source, shape)
+
+
+@pattern("GatherND(x, indices)")
+def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -> Value:
+    """GatherND(x, every index in order) = a view of x"""
+    progressions, shape = Progressions(op), root.output.shape
+    box = progressions.box(indices)
+    require(all(start == 0 for start, _ in box), "the indices do not start at 0")
+    return _corner(op, progressions, x, 0, [count for _, count in box], shape)
+
+
+def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:
+    """For `data[..., start:end, ...] = updates`: the axis, the start, and the updates in the rank of the data."""
+    box = Progressions(op).box(indices)
+    require(len(box) <= data.rank, "there are more indices than axes")
+    partial = [axis for axis, span in enumerate(box) if span != (0, data.shape[axis])]
+    require(len(partial) <= 1, "several axes are written in part")
+    block = viewed(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
+    return (partial[0], box[partial[0]][0], block) if partial else (None, 0, block)
+
+
+@pattern("ScatterND(data, indices, updates)")
+def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
+    """ScatterND(d, a block of indices, u) = u where that is all of d, and else a Concat of u with the rest of d"""
+    axis, start, block = _assigned(op, data, indices, updates)
+    if axis is None:
+        return block
+    size, count = data.shape[axis], block.shape[axis]
+    if not (isinstance(start, int) and isinstance(count, int) and isinstance(size, int)):
+        raise Declined("the block is only known at run time")
+    start += size if start + count <= 0 else 0
+    require(0 <= start <= size - count, "the block wraps around")
+    require(indices.const is None and all(node.op == "ScatterND" for node in indices.uses), "the indices would stay")
+    require(indices.shape[-1] == data.rank and size <= _MAX_COPIES * count, "it writes long rows, or few elements")
+    before = [sliced(op, data, {axis: Cut(0, start)})] if start else []
+    after = [sliced(op, data, {axis: Cut(start + count, END)})] if start + count < size else []
+    return op.Concat(*before, block, *after, axis=axis)
+
+
+@pattern("And(GreaterOrEqual(positions, least), mask)", shared=True)
+def remove_true_comparison(op: Draft, positions: Value, least: int, mask: Value) -> Value:
+    """And(Range(0, n) >= 0, mask) = Expand(mask)"""
+    progression = Progressions(op).of(positions)
+    require(
+        op.proves_ge(progression.offset, least) and all(op.proves_ge(s, 0) for s in progression.strides),
+        "it may be false",
+    )
+    return op.Expand(mask, op.Shape(positions))
+
+
+@pattern("Range(0, limit, step) + shift")
+def shift_range(op: Draft, limit: Value, step: Value, shift: Value) -> Value | None:
+    """Range(0, n) + k = Range(k, n + k), for sizes n and k"""
+    sizes = [*(limit.type.values or (None,)), *(shift.type.values or (None,))]
+    if shift.elem_type != TensorProto.INT64 or shift.shape or limit.shape or None in sizes:
+        return None
+    require(all(op.proves_ge(size, 0) for size in sizes), "a bound is no size")
+    require(not any(isinstance(size, int) and size >= 2**31 for size in sizes), "the sum may overflow")
+    return op.Range(shift, op.Add(limit, shift), step)
+
+
+@pattern(
+    "(Gather | Slice)(x @ weights, ...)", "(Gather | Slice)(x @ weights + bias, ...)", rounds=True, stage=Stage.LATE
+)
+def select_rows_first(op: Draft, root: Node, x: Value, weights: Const, bias: Const | None) -> Value | None:
+    """(x @ W + b)[rows] = x[rows] @ W + b, which multiplies only the rows that are read"""
+    if weights.rank != 2 or x.rank < 2 or (bias is not None and bias.rank > 1):
+        return None
+    if root.op == "Slice":
+        require(max(op.get(root, "axes") or [x.rank]) < x.rank - 1, "it selects columns")
+    else:
+        indices = root.inputs[1]
+        require(op.get(root, "axis") < x.rank - 1, "it selects columns")
+        require(indices and indices.const and prod(indices.const.shape) == 1, "it may repeat rows")
+    rows = op.MatMul(op.rebuild(root, x, *root.inputs[1:]), weights)
+    return rows if bias is None else op.Add(rows, bias)

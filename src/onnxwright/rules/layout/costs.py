@@ -1,0 +1,133 @@
+"""What conversions cost, and which nodes of a region should change their order of axes for the least of that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
+from math import prod
+
+from onnx import TensorProto
+
+from onnxwright.analysis.forecast import Forecast
+from onnxwright.dim import Dim, evaluate, symbols
+from onnxwright.errors import ExpressionError
+from onnxwright.ir import Node, Type, Value, byte_size
+from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
+from onnxwright.ops.shuffles import moves_data, perm_of
+from onnxwright.rewrite import Draft
+from onnxwright.rules.layout.forms import UNIT, Form, memory_order
+from onnxwright.rules.layout.minimum_cut import Choices
+from onnxwright.rules.layout.nets import MAX_OTHER_READERS, Net, Nets
+from onnxwright.rules.layout.region import Region
+
+GUESSES = (64, 1024)
+"""For symbolic sizes. A choice is made with the first, and must hold with each."""
+
+_QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
+_MOST_ELEMENTS, _FIRST, _NEVER = 1 << 128, 1 << 256, 1 << 512
+"""Each outweighs any sum of those before it. The second puts one aim before another."""
+
+
+@lru_cache(maxsize=4096)
+def _guessed(size: Dim, guess: int) -> int:
+    try:
+        return max(evaluate(size, {name: min(max(guess, name.low), name.high) for name in symbols(size)}), 1)
+    except ExpressionError:
+        return guess
+
+
+@lru_cache(maxsize=4096)
+def size_in_bytes(type_: Type, guess: int = GUESSES[0]) -> int:
+    count = min(prod([_guessed(size, guess) for size in type_.shape or ()]), _MOST_ELEMENTS)
+    return byte_size(type_.elem_type if type_.elem_type in KNOWN_ELEM_TYPES else TensorProto.FLOAT, (count,))
+
+
+def cheapest_nodes_to_permute(op: Draft, region: Region, nets: Nets, data_first: bool) -> list[Node]:
+    """The nodes to permute for the fewest bytes moved and then the fewest nodes, or the other way round."""
+    number = {node: index for index, node in enumerate(region)}
+    per_byte, per_node = (_FIRST, 1) if data_first else (1, _FIRST)
+    choices = Choices(len(region))
+    for net in nets:
+        moving = per_byte * size_in_bytes(net.root.type)
+        is_free = len(net.members) == 2 and any(
+            op.target.fuses(node) for member in [*net.members][1:] if (node := member.producer)
+        )
+        saved = 0 if is_free else moving
+        if _must_keep_one_form(op, net):
+            _price(choices, number, net, tuple, _NEVER, _NEVER)
+        elif any(UNIT in form for _, _, form in net.ports):  # Then some forms are only views of others.
+            _price(choices, number, net, memory_order, moving, saved)
+            _price(choices, number, net, tuple, per_node, per_node)
+        else:
+            _price(choices, number, net, tuple, moving + per_node, saved + per_node)
+    for node, permutation in region.items():
+        if permutation.axes.is_slow(permutation.inward):
+            choices.pay_if_any([number[node]], per_byte * 2 * size_in_bytes(node.output.type))
+    nodes = list(region)
+    return [nodes[index] for index in choices.best()]
+
+
+def _price(
+    choices: Choices, number: Mapping[Node, int], net: Net, key: Callable[[Form], Form], new_price: int, old_price: int
+) -> None:
+    """Each form in use has a price. So has the one that is computed, which adds the same to every answer."""
+    fixed = set(map(key, map(net.members.__getitem__, net.outside)))
+    if net.root.producer not in number and net.root.const is None:
+        fixed.add(key(net.members[net.root]))
+    now: dict[Form, list[int]] = {}
+    reordered: dict[Form, list[int]] = {}
+    for node, member, form in net.ports:
+        old, new = key(net.members[member]), key(form)
+        if old == new:
+            fixed.add(old)
+        else:
+            now.setdefault(old, []).append(number[node])
+            reordered.setdefault(new, []).append(number[node])
+    if not fixed and len(now) == len(reordered) == 1:
+        choices.pay_unless_equal(now.popitem()[1], new_price)
+        return
+    for forms, pay, price in ((now, choices.pay_unless_all, old_price), (reordered, choices.pay_if_any, new_price)):
+        for form, users in forms.items():
+            if form not in fixed:
+                pay(users, price)
+
+
+def _must_keep_one_form(op: Draft, net: Net) -> bool:
+    """Whether a tensor must not get a second form: a weight would be copied, or quantization be torn apart."""
+    root, producer = net.root, net.root.producer
+    if root.const is not None:
+        return True
+    if len(net.members) > 1:
+        return False
+    if not root.type.elem_type or not op.supports("Transpose", root.type.elem_type):
+        return True
+    if producer is not None and producer.op in _QUANTIZATION:
+        return len(root.uses) > root.is_output
+    return producer is not None and any(node.op == "QuantizeLinear" for node in islice(root.uses, MAX_OTHER_READERS))
+
+
+def is_gain(op: Draft, redirects: Mapping[Value, Value], slowed: Sequence[Value]) -> bool:
+    """Whether there would be fewer nodes, transposes or bytes moved, and more of none.
+
+    `slowed` are the outputs of nodes that would get slower.
+    """
+    forecast = Forecast(redirects)
+    added, removed = forecast.added, forecast.removed
+    # A loop's body runs more often than what is around it. A `Constant` node is no more than an initializer.
+    removed = {node for node in removed if node.graph is op.graph and node.op != "Constant"}
+    made, gone = ([node for node in nodes if node.op == "Transpose"] for nodes in (added, removed))
+    more = [*[node.output for node in made if _moves_data(node)], *slowed, *slowed]
+    less = [node.output for node in gone if _moves_data(node) and not op.target.fuses(node)]
+    moved = [_total(more, guess) - _total(less, guess) for guess in GUESSES]
+    counts = len(added) - len(removed), len(made) - len(gone)
+    return max(*counts, *moved) <= 0 and min(*counts, moved[0]) < 0
+
+
+def _total(values: Sequence[Value], guess: int) -> int:
+    return sum(size_in_bytes(value.type, guess) for value in values)
+
+
+def _moves_data(node: Node) -> bool:
+    shape = node.inputs[0] and node.inputs[0].type.shape
+    return not shape or moves_data(shape, perm_of(node, len(shape)))

@@ -1,0 +1,5 @@
+"""Raises a model to a later opset. docs/opsets.md lists what changes."""
+
+from onnxwright.rules.opset.raising import can_raise, raise_opset
+
+__all__ = ["can_raise", "raise_opset"]

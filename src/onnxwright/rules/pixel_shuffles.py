@@ -1,0 +1,102 @@
+"""Pixel shuffles, which trade channels for square blocks of pixels. Exporters spell them with a 6-D transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxwright.analysis.slices import cuts_of
+from onnxwright.analysis.views import counted
+from onnxwright.dim import Dim
+from onnxwright.ir import Shape
+from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite.views import viewed
+from onnxwright.rules.views import VIEW
+
+_SHUFFLE = f"{VIEW}(Transpose(blocks := {VIEW}(x, ...), perm=perm), ...)"
+
+
+def _orders_alike(perm: Ints, wanted: Ints, shape: Shape) -> bool:
+    """Where an axis of size 1 goes makes no difference."""
+    return [axis for axis in perm if shape[axis] != 1] == [axis for axis in wanted if shape[axis] != 1]
+
+
+def _is_block(rows: Dim, columns: Dim) -> bool:
+    return isinstance(rows, int) and rows == columns and rows > 1
+
+
+def _images(op: Draft, root: Node, x: Value, before: Shape, after: Shape) -> Value:
+    """`x` as the operator needs it. A view that was merged with the shuffle's own, on one side, comes back."""
+    require(x.shape == before or root.output.shape == after, "neither side is a batch of images")
+    return viewed(op, x, before)
+
+
+@pattern(_SHUFFLE)
+def fuse_depth_to_space(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) = DepthToSpace(x), in the mode that the transpose spells"""
+    if len(perm) != 6:
+        return None
+    n, first, second, third, h, w = shape = blocks.shape
+    if _is_block(first, second) and _orders_alike(perm, (0, 3, 4, 1, 5, 2), shape):
+        b, c, mode = first, third, None
+    elif _is_block(second, third) and _orders_alike(perm, (0, 1, 4, 2, 5, 3), shape):
+        b, c, mode = second, first, None if first == 1 else "CRD"
+    else:
+        return None
+    images = _images(op, root, x, (n, c * b * b, h, w), (n, c, h * b, w * b))
+    return viewed(op, op.DepthToSpace(images, blocksize=b, mode=mode), root.output.shape)
+
+
+@pattern(_SHUFFLE)
+def fuse_space_to_depth(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) = SpaceToDepth(x), in the mode that the transpose spells"""
+    if len(perm) != 6 or not _is_block(*blocks.shape[3::2]):
+        return None
+    n, c, h, b, w, _ = shape = blocks.shape
+    if _orders_alike(perm, (0, 3, 5, 1, 2, 4), shape):
+        mode = None
+    elif _orders_alike(perm, (0, 1, 3, 5, 2, 4), shape):
+        mode = "CRD"
+    else:
+        return None
+    images = _images(op, root, x, (n, c, h * b, w * b), (n, c * b * b, h, w))
+    return viewed(op, op.SpaceToDepth(images, blocksize=b, mode=mode), root.output.shape)
+
+
+@pattern(_SHUFFLE)
+def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> Value | None:
+    """PyTorch's pixel_unshuffle = Gather(SpaceToDepth(x)), in opsets whose SpaceToDepth has one mode"""
+    if perm != (0, 1, 3, 5, 2, 4):
+        return None
+    n, c, h, b, w, columns = blocks.shape
+    if not (isinstance(c, int) and isinstance(b, int) and _is_block(b, columns)):
+        return None
+    require(x.shape == (n, c, h * b, w * b) and root.output.shape == (n, c * b * b, h, w), "these are no images")
+    return _space_to_depth(op, x, b, np.arange(b * b * c).reshape(b * b, c).T.ravel().tolist())
+
+
+def _space_to_depth(op: Draft, x: Value, block: int, channels: Sequence[int]) -> Value:
+    deep = op.SpaceToDepth(x, blocksize=block)
+    return deep if channels == sorted(channels) else op.Gather(deep, channels, axis=1)
+
+
+@pattern("Concat(Slice(x, ...), *others, axis=1)")
+def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]) -> Value | None:
+    """Concat(x[:, :, i::b, j::b] for all i and j) = SpaceToDepth(x), with a Gather if they come in another order"""
+    b = round((len(others) + 1) ** 0.5)
+    if b < 2 or b * b != len(root.inputs) or x.rank != 4:
+        return None
+    c, (h, w) = counted(x.shape[1], "the channels"), x.shape[2:]
+    require(h % b == 0 and w % b == 0, "the blocks may not fill the image")
+    corners = []
+    for part in root.operands:
+        node = part.producer
+        if node is None or node.op != "Slice" or node.inputs[0] is not x or len(part.uses) != 1:
+            return None
+        cuts = cuts_of(op, node)
+        require(sorted(cuts) == [2, 3] and part.shape[2:] == (h // b, w // b), "a slice is no full grid")
+        require(all(cut.step == b and cut.start in range(b) for cut in cuts.values()), "a slice is no full grid")
+        corners.append(cuts[2].start * b + cuts[3].start)
+    require(len(set(corners)) == len(corners), "a slice is repeated")
+    return _space_to_depth(op, x, b, [corner * c + channel for corner in corners for channel in range(c)])

@@ -1,0 +1,86 @@
+"""The pass that converts. Each record puts one weight or one node in float16, behind a `Cast` to the type it had."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from onnx import TensorProto
+
+from onnxwright.build import GraphBuilder
+from onnxwright.errors import UnsupportedError
+from onnxwright.ir import Graph, attributes
+from onnxwright.ops.traits import PRODUCTS
+from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, require
+from onnxwright.rules.precision.range_estimates import MIN_WEIGHT_BYTES, Ranges
+
+
+class ConvertToFloat16:
+    """Weights and the nodes on them are float16, except where numbers may not fit"""
+
+    name = "ConvertToFloat16"
+    stage = Stage.SETTLED
+    rounds = True
+
+    def run(self, builder: GraphBuilder) -> bool:
+        before = len(builder.rewrites)
+        ranges = Ranges(builder.model, Draft.of(builder).target)
+        for graph in builder.graph.walk():
+            for weight in [value for value in graph.constants if _is_stored_in_half(value, ranges)]:
+                with suppress(Declined, UnsupportedError):
+                    op = Draft.of(builder, graph)
+                    op.commit(self.name, {weight: _widened(op, _halved(op, weight), weight)}, grows=True)
+        for node in ranges.halves:
+            with suppress(Declined, UnsupportedError):
+                self._convert(builder, node, ranges.operands(node))
+        return len(builder.rewrites) > before
+
+    def _convert(self, builder: GraphBuilder, node: Node, operands: list[Value]) -> None:
+        inputs = [
+            _halved(Draft.of(builder, _home(value, node)), value) if value in operands else value
+            for value in node.inputs
+        ]
+        op = Draft.of(builder, node.graph)
+        pairs = zip(node.outputs, op.rebuild_all(node, *inputs))
+        redirects = {
+            old: new if new.elem_type == old.elem_type else _widened(op, new, old) for old, new in pairs if old
+        }
+        op.commit(self.name, redirects, grows=True)
+
+
+def _is_stored_in_half(value: Value, ranges: Ranges) -> bool:
+    """A weight is, even for a node that computes in float32. Runtimes cast it once, when they load the model."""
+    tensor = value.const
+    if tensor is None or tensor.elem_type != TensorProto.FLOAT or tensor.nbytes < MIN_WEIGHT_BYTES:
+        return False
+    readers = {reader.op for reader in value.uses}
+    if "QuantizeLinear" in readers or not (len(tensor.shape) > 1 and readers & {*PRODUCTS, "Gather"}):
+        return False
+    return ranges.is_ordinary_factor(tensor)
+
+
+def _home(value: Value, reader: Node) -> Graph:
+    """Where to cast a value: a constant once for all bodies, and others only if the body runs."""
+    return value.graph if value.const else reader.graph
+
+
+def _halved(op: Draft, value: Value) -> Value:
+    source = value.producer.inputs[0] if value.producer and value.producer.op == "Cast" else None
+    if source is not None and source.type.elem_type == TensorProto.FLOAT16:
+        return source
+    for reader in value.uses:
+        if reader.op == "Cast" and reader.graph is op.graph and reader.attrs["to"] == TensorProto.FLOAT16:
+            return reader.output
+    half: Value = op.Cast(value, to=TensorProto.FLOAT16)
+    require(half.const or not value.const, "the constant cannot be converted")
+    if not half.alive:
+        half.name = f"{value.name}_float16"
+    return half
+
+
+def _widened(op: Draft, half: Value, original: Value) -> Value:
+    """A `Cast` back that is not folded, whose input is named after the value that it stands for."""
+    if not half.alive:
+        half.name = f"{original.name}_float16"
+    cast = Node(op.graph, "Cast", [half], [Value(original.name, op.graph)], attributes({"to": TensorProto.FLOAT}))
+    op.builder.inference.infer(cast)
+    return cast.output

@@ -1,0 +1,183 @@
+"""The pieces of a `Split`, such as queries, keys and values: what happens to each alike happens once, before it."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from onnxwright.analysis.neighbours import only_reader
+from onnxwright.ops.traits import POSITION_INDEPENDENT, PURE_ELEMENTWISE
+from onnxwright.rewrite import Draft, Ints, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.views import constant_view
+
+_MAX_READERS = 16
+
+
+def _pieces(split: Node, axis: int) -> tuple[list[Value], list[int]]:
+    """The outputs and their sizes."""
+    pieces = [piece for piece in split.outputs if piece]
+    sizes = [size for piece in pieces if isinstance(size := piece.shape[axis], int) and size]
+    require(len(sizes) == len(split.outputs) > 1, "a piece is omitted, empty or of unknown size")
+    return pieces, sizes
+
+
+def _readers(split: Node, op_type: str) -> list[Node]:
+    """The one reader of each piece, if they are all of this operator."""
+    nodes = [piece and only_reader(piece) for piece in split.outputs]
+    found = [
+        node for node, piece in zip(nodes, split.outputs) if node and node.op == op_type and node.inputs[0] is piece
+    ]
+    return found if len(found) == len(nodes) > 1 else []
+
+
+def _as_heads(op: Draft, piece: Value | None, axis: int) -> tuple[Value, list[int]] | None:
+    """The `Reshape` that adds an axis to the piece, perhaps after a `Transpose`, and the order of the axes in it."""
+    node = piece and only_reader(piece)
+    if piece is None or node is None:
+        return None
+    perm = range(piece.rank)
+    if node.op == "Transpose":
+        perm, piece, node = op.get(node, "perm"), node.output, only_reader(node.output)
+    if node is None or node.op != "Reshape" or node.inputs[0] is not piece or node.output.rank != piece.rank + 1:
+        return None
+    return node.output, [new for old in perm for new in range(old + (old > axis), old + (old >= axis) + 1)]
+
+
+@pattern("Split(x, ..., axis=axis)", opset=7, stage=Stage.LATE)
+def reshape_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """Reshape(piece) for each piece of Split(x) = Split(Reshape(x)), where all are cut into heads of one size"""
+    heads = [found for piece in root.outputs if (found := _as_heads(op, piece, axis))]
+    if len(heads) < len(root.outputs):
+        return None
+    size = heads[0][0].shape[heads[0][1].index(axis + 1)]
+    if not isinstance(size, int) or not size:
+        return None
+    counts = [width // size for width in _pieces(root, axis)[1]]
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    for (value, perm), count in zip(heads, counts):
+        shape = (*before, count, size, *after)
+        require(value.shape == tuple(shape[source] for source in perm), "the pieces are cut differently")
+    whole = constant_view(op, x, (*before, sum(counts), size, *after))
+    if whole is None:
+        return None
+    pieces = op.Split(whole, split=counts, axis=axis, outputs=len(heads))
+    return {
+        value: piece if perm == sorted(perm) else op.Transpose(piece, perm=perm)
+        for (value, perm), piece in zip(heads, pieces)
+    }
+
+
+@pattern("Split(x, ..., axis=axis)", opset=7, stage=Stage.LATE)
+def transpose_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """Transpose(piece) for each piece of Split(x) = Split(Transpose(x))
+
+    Keys may also swap their last two axes. That stays behind, for the runtime to merge with its neighbours.
+    """
+    transposes = _readers(root, "Transpose")
+    if not transposes:
+        return None
+    perms = [op.get(node, "perm") for node in transposes]
+    perm = max(perms, key=perms.count)
+    swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    require(perms.count(perm) > 1, "the pieces are transposed differently")
+    for node, other in zip(transposes, perms):
+        is_free = other == (*perm[:-2], *perm[:-3:-1]) and all(use.op == "MatMul" for use in node.output.uses)
+        require(other == perm or is_free, "the pieces are transposed differently")
+    pieces = op.rebuild_all(root, op.Transpose(x, perm=perm), *root.inputs[1:], axis=perm.index(axis))
+    return {
+        node.output: piece if other == perm else op.Transpose(piece, perm=swap)
+        for node, other, piece in zip(transposes, perms, pieces)
+    }
+
+
+@pattern("Split(Transpose(packed := Reshape(x, ...), perm=perm), ..., axis=axis)", opset=7, stage=Stage.LATE)
+def split_among_heads(
+    op: Draft, root: Node, packed: Value, x: Value, perm: Ints, axis: int
+) -> dict[Value, Value] | None:
+    """Squeeze(piece) for each of an axis of 3 = Split of an axis of 3 * heads, which needs no Squeeze"""
+    results = [node.output for node in _readers(root, "Squeeze")]
+    outer, shape = perm[axis], packed.shape
+    if not results or outer + 1 == len(shape) or shape[outer] != len(results):
+        return None
+    heads, kept = shape[outer + 1], [source for source in perm if source != outer]
+    require(all(value.shape == tuple(shape[source] for source in kept) for value in results), "other axes are dropped")
+    if not isinstance(heads, int) or not heads:
+        return None
+    merged = constant_view(op, x, (*shape[:outer], len(results) * heads, *shape[outer + 2 :]))
+    if merged is None:
+        return None
+    whole = op.Transpose(merged, perm=[source - (source > outer) for source in kept])
+    pieces = op.Split(whole, split=[heads] * len(results), axis=kept.index(outer + 1), outputs=len(results))
+    return dict(zip(results, pieces))
+
+
+def _spares_axis(op: Draft, node: Node, axis: int, twins: dict[Value, Value]) -> bool:
+    """Whether the node treats each position along the axis alike and by itself."""
+    rank = next(iter(twins)).rank
+    if any(value is None or value.type.shape is None or value.rank != rank for value in node.outputs):
+        return False
+    if node.op in PURE_ELEMENTWISE and node.op in POSITION_INDEPENDENT:
+        others = [value for value in node.inputs if value and value not in twins]
+        return all(value.rank < rank - axis or value.shape[axis - rank] == 1 for value in others)
+    if node.op == "Slice":
+        return node.inputs[0] in twins and axis not in (op.get(node, "axes") or [axis])
+    data = node.inputs if node.op == "Concat" else node.inputs[:1]
+    return node.op in ("Concat", "Gather", "Split") and op.get(node, "axis") != axis and all(v in twins for v in data)
+
+
+def _twin_nodes(op: Draft, twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
+    """The nodes that do to one value what others do to its twin, in order. `twins` gains their outputs."""
+    nodes: dict[Node, Node] = {}
+    values = list(twins)
+    for value in values:
+        for node in value.uses if len(value.uses) <= _MAX_READERS and len(nodes) < _MAX_READERS else ():
+            if len(node.inputs) > _MAX_READERS:
+                continue
+            wanted = (node.op, node.attrs, op.graph, [read and twins.get(read, read) for read in node.inputs])
+            twin = next((n for n in twins[value].uses if (n.op, n.attrs, n.graph, n.inputs) == wanted), None)
+            if twin and node.graph is op.graph and node not in nodes and _spares_axis(op, node, axis, twins):
+                nodes[node] = twin
+                twins.update(zip(filter(None, node.outputs), filter(None, twin.outputs)))
+                values += filter(None, node.outputs)
+    return nodes
+
+
+@pattern("Split(x, ..., axis=axis)", opset=7, rounds=True, stage=Stage.LATE)
+def compute_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """f(a), f(b) for neighbouring pieces = Split(f(a and b in one piece)), as in the rotation of queries and keys"""
+    for index, (first, second) in enumerate(pairwise(root.outputs)):
+        if not first or not second or len(first.uses) != len(second.uses):
+            continue
+        twins = {first: second}
+        nodes = _twin_nodes(op, twins, axis)
+        inside = {*nodes, *nodes.values()}
+        ends = [pair for pair in twins.items() if not inside.issuperset([*pair[0].uses, *pair[1].uses])]
+        # An operand that is computed from a piece would have to exist before the new Split.
+        is_apart = all(
+            value is None or value in twins or value.producer is None or _is_independent(value.producer, root)
+            for node in nodes
+            for value in node.inputs
+        )
+        if len(nodes) < 3 or len(ends) != 1 or ends[0][0] is first or not is_apart:
+            continue
+        op.same_arithmetic = True
+        pieces, sizes = _pieces(root, axis)
+        fewer = [*sizes[:index], sizes[index] + sizes[index + 1], *sizes[index + 2 :]]
+        parts = list(op.Split(x, split=fewer, axis=axis, outputs=len(fewer))) if len(fewer) > 1 else [x]
+        joined = {first: parts.pop(index)}
+        for node in nodes:
+            results = op.rebuild_all(node, *[value and joined.get(value, value) for value in node.inputs])
+            joined.update(zip(filter(None, node.outputs), results))
+        halves = op.Split(joined[ends[0][0]], split=sizes[index : index + 2], axis=axis, outputs=2)
+        return dict(zip([*ends[0], *pieces[:index], *pieces[index + 2 :]], [*halves, *parts]))
+    return None
+
+
+def _is_independent(node: Node, split: Node) -> bool:
+    """Whether it can run before the split, as far as a short search upstream can tell."""
+    pending = [node]
+    for node in pending:
+        if node is split or len(pending) > 4 * _MAX_READERS:
+            return False
+        if node.graph is split.graph and node.position > split.position:
+            pending += [value.producer for value in node.reads() if value and value.producer]
+    return True

@@ -1,0 +1,57 @@
+"""Work on each element is done where there are fewer: before an upsampling, and after a selection."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from onnxwright.analysis.neighbours import made_by
+from onnxwright.analysis.parameters import elements
+from onnxwright.dim import product
+from onnxwright.ops.traits import ACTIVATIONS, TRANSCENDENTAL, any_of
+from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
+
+_FUNCTIONS = any_of((ACTIVATIONS | TRANSCENDENTAL) - {"PRelu"})
+"""Those that treat all channels alike."""
+_REPEATED = 'repeated := Resize(x, ..., mode="nearest")'
+
+
+def _swapped(op: Draft, outer: Node, inner: Node, x: Value) -> Value:
+    """`inner(outer(x))`. A vectorized kernel may round an element differently in another place."""
+    return op.rebuild(inner, op.rebuild(outer, x, *outer.inputs[1:]), *inner.inputs[1:])
+
+
+def _require_upsampling(op: Draft, resize: Node) -> None:
+    """Only then is each element of the result a copy of one in the same channel."""
+    scales = resize.input(1 if op.opset == 10 else 2)
+    factors = (scales and elements(scales)) or ()
+    require("axes" not in resize.attrs and factors[:2] == (1, 1) and min(factors) >= 1, "it is no fixed upsampling")
+    require(max(factors) > 1, "nothing is repeated")
+    require(resize.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it may add a fill value")
+
+
+@pattern(f"{_FUNCTIONS}({_REPEATED}, ...)", opset=10, rounds=True, stage=Stage.LATE)
+def activate_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value) -> Value:
+    """f(Resize(x)) = Resize(f(x)), where elements are only repeated"""
+    _require_upsampling(op, repeated)
+    return _swapped(op, root, repeated, x)
+
+
+@pattern(f"Conv({_REPEATED}, w, ...)", opset=10, rounds=True, stage=Stage.LATE)
+def convolve_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value, w: Const) -> Value:
+    """Conv(Resize(x), w) = Resize(Conv(x, w)), where elements are only repeated and the kernel has one tap"""
+    require({*w.shape[2:], *root.attrs.get("strides", ())} == {1}, "the convolution is not pointwise")
+    require(not any(root.attrs.get("pads", ())), "the convolution pads")
+    require(op.proves_ge(2 * x.shape[1], w.shape[0]), "there would be many more channels to repeat")
+    _require_upsampling(op, repeated)
+    return _swapped(op, root, repeated, x)
+
+
+@pattern(f"(Slice | Gather)(function := {_FUNCTIONS}(x, ...), ...)", rounds=True, stage=Stage.LATE)
+def select_before_activation(op: Draft, root: Node, function: Node, x: Value) -> Value:
+    """f(x)[some] = f(x[some])"""
+    require(x.elem_type == TensorProto.FLOAT, "it is not in float32")
+    require(not made_by(x, "Conv", "Gemm"), "runtimes fuse the function into the node before it")
+    if root.op == "Gather":
+        indices, size = root.operand(1), x.shape[op.get(root, "axis")]
+        require(not indices.rank or op.proves_ge(size, product(indices.shape) + 1), "it may take more than there are")
+    return _swapped(op, root, function, x)

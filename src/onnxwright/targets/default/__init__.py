@@ -1,0 +1,1 @@
+"""The target of a result that must run wherever its source did."""

@@ -1,0 +1,74 @@
+"""What onnxruntime does with several nodes together, when it loads a model with its optimizations on."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from onnxwright.analysis.neighbours import comes_from, only_reader
+from onnxwright.ir import NEW, Node, Value
+from onnxwright.ops.element_types import FLOATS
+
+_PACKED_WEIGHTS = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
+"""How many weights follow the first input."""
+_QUANTIZED_THROUGH = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+
+
+def _packs_new_constant(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """It rearranges the constant float weight of a product ahead of time, and then sums in another order."""
+    if not (exact and new.const and not old.const and old.elem_type in FLOATS):
+        return None
+    is_weight = any(old in reader.inputs[1 : _PACKED_WEIGHTS.get(reader.op, 0) + 1] for reader in old.uses)
+    return "onnxruntime would sum a product with a constant in another order" if is_weight else None
+
+
+def _moves_dequantized(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """Where dequantized int8 data is moved and not quantized right after, it adds a quantization.
+
+    From opset 21 on, it then fails to load what it has made.
+    """
+    node, is_last = new.producer if opset >= 21 else None, True
+    while node is not None and node.id == NEW and (x := node.input(0)) is not None:
+        source = x.producer
+        if source is not None and source.op == "DequantizeLinear" and node.op in _QUANTIZED_THROUGH:
+            is_quantized = is_last and all(reader.op == "QuantizeLinear" for reader in old.uses)
+            if not is_quantized and any(value.type.elem_type == TensorProto.INT8 for value in source.operands):
+                return "onnxruntime could not load a new view of dequantized data"
+            return None
+        node, is_last = source, False
+    return None
+
+
+def _ends_formula(node: Node) -> bool:
+    """The gain or bias of a written-out normalization, or the last factor of Gelu.
+
+    Without that node the formula no longer runs as one kernel, which costs more than the node does.
+    """
+    if node.op == "Add":
+        return comes_from(node, "Mul", "Div", "Sqrt")
+    return node.op == "Mul" and (comes_from(node, "Div", "Sqrt") or comes_from(node, "Mul", "Add", "Erf"))
+
+
+def _is_curve_of_gelu(curve: Node) -> bool:
+    """An `Erf` or `Tanh` among nodes that are arranged as it expects Gelu to be, whatever their constants."""
+    gate = only_reader(curve.output) if curve.op in ("Erf", "Tanh") else None
+    product = gate and gate.op == "Add" and only_reader(gate.output)
+    if not product or any(value and value.const for value in product.inputs):
+        return False
+    is_halved = comes_from(product, "Mul")
+    if curve.op == "Tanh":
+        return is_halved and comes_from(curve, "Mul", "Add", "Mul", "Pow")
+    last = only_reader(product.output)
+    return comes_from(curve, "Div") and (is_halved or (last is not None and last.op == "Mul"))
+
+
+def _transposes_operand(node: Node) -> bool:
+    """A product reads its matrices in either order at no cost."""
+    if node.op != "Transpose":
+        return False
+    rank = len(node.output.type.shape or ())
+    swaps_matrices = node.attrs.get("perm") == (*range(rank - 2), rank - 1, rank - 2)
+    return swaps_matrices and all(reader.op == "MatMul" for reader in node.output.uses)
+
+
+VETOES = (_packs_new_constant, _moves_dequantized)
+FUSIONS = (_ends_formula, _is_curve_of_gelu, _transposes_operand)
