@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 from os import PathLike
 from typing import Any
 
@@ -15,14 +14,15 @@ from onnxwright.api import GraphOptimizer
 from onnxwright.api.rules import every_rule, resolve
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ModelError
-from onnxwright.ir import Array, dtype_of
+from onnxwright.ir import Array
 from onnxwright.rewrite.pattern import Rule
 from onnxwright.serde.formats import parse_text
+from onnxwright.testing.feeds import choose_sizes, declared_inputs, random_feeds
+from onnxwright.testing.rounding import Rounding
 from onnxwright.verify.runtime import open_session
 
 SIZES = (0, 1, 2, 5)
 _MAX_SIZE_CHOICES = 64
-_SPECIAL_VALUES = (0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan)
 
 
 def check_pattern(
@@ -63,10 +63,12 @@ def check_same_outputs(
     """Raise `AssertionError` unless `result` is valid, and agrees with `source` wherever that runs.
 
     The inputs are random. If the two must agree `exact`ly, they also hold signed zeros, infinities and NaN.
+    Otherwise each element must be near the source's in two ways: beside the largest element of its output, and beside
+    what rounding inside the source can do to that one element.
     """
     onnx.checker.check_model(result, full_check=True)
     before, after = open_session(source, threads=1), open_session(result, threads=1)
-    compared = 0
+    compared, rounding = 0, Rounding(source)
     for feeds in _feeds(source, sizes, exact):
         try:
             expected = before.run(None, feeds)
@@ -79,6 +81,8 @@ def check_same_outputs(
             raise AssertionError(f"the result does not run on inputs of shapes {shapes}: {error}") from None
         for declared, want, got in zip(source.graph.output, expected, outputs, strict=True):
             _compare(want, got, exact, f"output {declared.name!r} differs on inputs of shapes {shapes}")
+        if not exact and (difference := rounding.unexplained(feeds, expected, outputs)):
+            raise AssertionError(f"on inputs of shapes {shapes}, {difference}")
         compared += 1
     if not compared:
         raise AssertionError(f"the example runs with none of the sizes {sizes}")
@@ -100,38 +104,7 @@ def _compare(want: Any, got: Any, exact: bool, message: str) -> None:
 
 
 def _feeds(model: ModelProto, sizes: Sequence[int], with_special: bool) -> Iterator[dict[str, Array]]:
-    rng = np.random.default_rng(0)
-    defaults = {tensor.name for tensor in model.graph.initializer}
-    inputs = {value.name: value.type.tensor_type for value in model.graph.input if value.name not in defaults}
-    shapes = {
-        name: [d.dim_value if d.HasField("dim_value") else d.dim_param or (name, i) for i, d in enumerate(t.shape.dim)]
-        for name, t in inputs.items()
-    }
-    symbols = list(dict.fromkeys(size for shape in shapes.values() for size in shape if not isinstance(size, int)))
-    choices: list[Sequence[int]]
-    if len(sizes) ** len(symbols) <= _MAX_SIZE_CHOICES:
-        choices = list(product(sizes, repeat=len(symbols)))
-    else:
-        choices = [[size] * len(symbols) for size in sizes] + rng.choice(
-            sizes, (_MAX_SIZE_CHOICES, len(symbols))
-        ).tolist()
-    for turn, choice in enumerate(choices * (4 if len(choices) < 8 else 1)):
-        chosen = dict(zip(symbols, choice))
-        yield {
-            name: _random(rng, tensor.elem_type, [chosen.get(size, size) for size in shapes[name]], turn, with_special)  # type: ignore[arg-type]
-            for name, tensor in inputs.items()
-        }
-
-
-def _random(rng: np.random.Generator, elem_type: int, shape: list[int], turn: int, with_special: bool) -> Array:
-    dtype = dtype_of(elem_type)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < 0.5 if shape else turn % 2, dtype)
-    if dtype.kind in "iu":  # Every other turn has only what is valid as an index.
-        return np.asarray(
-            rng.integers(-9 if dtype.kind == "i" else 0, 10, shape) if turn % 2 else rng.integers(0, 2, shape), dtype
-        )
-    values = 2 * rng.standard_normal(shape)
-    if with_special and turn % 2:
-        values = np.where(rng.random(shape) < 0.3, rng.choice(_SPECIAL_VALUES, shape), values)
-    return np.asarray(values).astype(dtype)
+    rng, inputs = np.random.default_rng(0), declared_inputs(model)
+    choices = choose_sizes(rng, inputs, sizes, _MAX_SIZE_CHOICES)
+    for turn, chosen in enumerate(choices * (4 if len(choices) < 8 else 1)):
+        yield random_feeds(rng, inputs, chosen, turn, special=with_special and turn % 2 == 1)
