@@ -1,15 +1,45 @@
-from contextlib import closing
+"""The short run of random graphs. The long one is tests/random_graphs.py, and tests/fuzzing has the parts of both."""
 
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
-from random_graphs import Judge, random_model
+import pytest
+from fuzzing.cases import cases_that_fire, grown_case, varied_case
+from fuzzing.excuses import EXCUSES
+from fuzzing.judge import Judge, Tally
+from fuzzing.models import EXAMPLES
+from fuzzing.shrinking import shrink
+
+from onnxwright.api.rules import every_rule
+
+NEVER_FIRED = {
+    "SimplifyDomainConversion": "it reads marks that only a converter writes; tests/layout has its random graphs",
+    "RaiseOpsetForAttention": "its record has the name of the step that it takes, RaiseOpset",
+}
+OPEN_FAULTS = {"an output is wrong as deployed": {"SquareAsPower"}}
+"""Faults that are known and not yet mended, by the promise and the rules that break it. The long run reports them."""
+MOST_DISCARDED = 0.12
+MOST_EXCUSED = 0.03
+"""The share of cases in which the result differed, and the difference was put down to the runtime."""
+
+
+def short_run(tally):
+    """A variation of every example, graphs grown from nothing, and plain examples of the rules that are left."""
+    yield from (varied_case(example, 0) for example in EXAMPLES)
+    yield from map(grown_case, range(300))
+    for rule in every_rule():
+        cases = cases_that_fire(rule.name)
+        while rule.name not in tally.fired and (case := next(cases, None)):
+            yield case
 
 
 def test_promises_hold_on_random_graphs():
-    @settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(st.randoms(use_true_random=True), st.booleans())
-    def check(rng, exact):
-        assume(judge.examine(random_model(rng), exact) is not None)
-
-    with closing(Judge()) as judge:
-        check()
+    tally = Tally()
+    with Judge() as judge:
+        for case in short_run(tally):
+            tally.add(outcome := judge.examine(case))
+            if outcome.fault and OPEN_FAULTS.get(outcome.fault, set()).isdisjoint(outcome.fired):
+                case, outcome = shrink(judge, case, outcome)
+                pytest.fail(f"{outcome.fault}: {outcome.detail}\n{case}\nfired: {sorted(outcome.fired)}", pytrace=False)
+    print(tally)
+    idle = {rule.name for rule in every_rule()} - set(tally.fired) - set(NEVER_FIRED)
+    assert not idle, "give each of these rules an example in tests/patterns/examples, or a reason in NEVER_FIRED"
+    assert tally.discards.total() <= MOST_DISCARDED * tally.cases, tally
+    assert sum(tally.discards[reason] for reason in EXCUSES) <= MOST_EXCUSED * tally.cases, tally

@@ -6,10 +6,10 @@ from random import Random
 import numpy as np
 import onnx
 import pytest
+from fuzzing.models import grown_model
 from notation import build
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from random_graphs import random_model
 from support import op_types, parse, random_feeds, run
 
 from onnxwright import GraphBuilder, optimize, replay
@@ -167,7 +167,7 @@ def test_a_node_that_the_runtime_folds_stays():
 
 
 def test_random_graphs_stay_valid_and_settle():
-    models = filter(None, (random_model(Random(seed)) for seed in range(80)))
+    models = filter(None, (grown_model(Random(seed)) for seed in range(80)))
     assert sum(bool(in_float16(halved(model))) for model in models) >= 5
 
 

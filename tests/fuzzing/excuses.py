@@ -1,0 +1,105 @@
+"""The differences that are not the optimizer's fault. Each is counted as a discard, so keep them narrow."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from onnx.reference import ReferenceEvaluator
+
+from fuzzing.inputs import promised_inputs
+from fuzzing.protos import copied, dimensions, operators, opset_of, without_notes
+from fuzzing.runtime import Runtime
+from fuzzing.trial import Trial
+
+
+class Mismatch(NamedTuple):
+    """A run of the result that did not give the source's outputs."""
+
+    trial: Trial
+    promise: str
+    feeds: dict
+    want: list
+    got: list | Exception
+    deployed: bool
+
+    def source_differs_in(self, runtime):
+        return self.trial.difference(self.feeds, self.want, runtime.run(self.feeds))
+
+    def by_specification(self):
+        """What onnx's reference makes of the source: its outputs, or an exception."""
+        try:
+            with np.errstate(all="ignore"):
+                return ReferenceEvaluator(self.trial.source).run(None, self.feeds)
+        except Exception as error:
+            return error
+
+
+def _source_breaks_when_deployed(mismatch):
+    return mismatch.deployed and mismatch.source_differs_in(mismatch.trial.as_deployed)
+
+
+def _source_is_unsteady(mismatch):
+    return any(mismatch.source_differs_in(mismatch.trial.as_written) for _ in range(5))
+
+
+def _source_joins_misfits(mismatch):
+    """onnxruntime lets an empty tensor into a `Concat` that it does not fit, and may leave that part unwritten."""
+    return "except for the concatenation axis must match" in str(mismatch.by_specification())
+
+
+def _source_is_misled_by_notes(mismatch):
+    return mismatch.source_differs_in(Runtime(without_notes(mismatch.trial.source)))
+
+
+def _fixed_source_breaks_when_deployed(mismatch):
+    """The sizes that were asked for, such as 0 channels, may be too much for the runtime with no rewrite at all."""
+    trial = mismatch.trial
+    if not (mismatch.deployed and trial.fixes_sizes):
+        return False
+    fixed, wanted = copied(trial.source), promised_inputs(trial.source, trial.options)
+    for declared in fixed.graph.input:
+        for dimension, size in zip(dimensions(declared), wanted.get(declared.name, (0, ()))[1]):
+            if isinstance(size, int):
+                dimension.dim_value = size
+    return mismatch.source_differs_in(Runtime(fixed, deployed=True))
+
+
+# docs/opsets.md states the next three as the price of `opset=`.
+
+
+def _opset_has_no_kernel(mismatch):
+    """Only for an operator that the source has: one that a rule brought in must have its kernel."""
+    missing = re.search(r"Could not find an implementation for (\w+)\(", str(mismatch.got))
+    return "opset" in mismatch.trial.options and missing and missing[1] in operators(mismatch.trial.source)
+
+
+def _fused_operator_gets_nothing(mismatch):
+    is_empty = any(array.size == 0 for array in mismatch.feeds.values())
+    fused = operators(mismatch.trial.result) & {"Attention", "GroupNormalization"} - operators(mismatch.trial.source)
+    return "opset" in mismatch.trial.options and fused and is_empty and isinstance(mismatch.got, Exception)
+
+
+def _pool_sums_in_another_order(mismatch):
+    trial = mismatch.trial
+    is_past_change = opset_of(trial.source) < 19 <= opset_of(trial.result) and "AveragePool" in operators(trial.source)
+    return is_past_change and mismatch.promise == "an exact result has other bits"
+
+
+EXCUSES = {
+    "the runtime's optimizer breaks the source": _source_breaks_when_deployed,
+    "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
+    "the source differs from run to run": _source_is_unsteady,
+    "the source joins tensors that do not fit": _source_joins_misfits,
+    "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
+    "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
+    "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
+    "AveragePool sums in another order from opset 19 on": _pool_sums_in_another_order,
+}
+
+
+def excuse_for(mismatch):
+    return next((reason for reason, applies in EXCUSES.items() if applies(mismatch)), "")
+
+
+def is_documented_refusal(error):
+    return re.match("cannot raise the .* (from|to) opset", str(error))

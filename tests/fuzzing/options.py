@@ -1,0 +1,61 @@
+"""What to ask of `optimize`. A new option needs a row in `OPTIONS`, and perhaps one in the tables below it."""
+
+from onnx import TensorProto
+
+from fuzzing.inputs import promised_inputs
+from fuzzing.protos import opset_of
+
+TARGETS = ("onnxruntime",)
+PRECISIONS = {"float16": TensorProto.FLOAT16}
+"""For each `dtype`, the element type whose rounding a result may show."""
+_FIXED_SIZES = (1, 1, 2, 3, 3, 4, 0)
+
+
+def _opset(rng, model):
+    return rng.choice(
+        [opset for opset in (11, 13, 17, 18, 19, 21, 23, 23, 24, 25) if opset >= opset_of(model)] or [None]
+    )
+
+
+def _dims(rng, model):
+    names = sorted({size for _, shape in promised_inputs(model).values() for size in shape if isinstance(size, str)})
+    return {name: rng.choice(_FIXED_SIZES) for name in names if rng.random() < 0.7}
+
+
+def _shapes(rng, model):
+    numbers = {}
+    return {
+        name: [size if isinstance(size, int) else numbers.setdefault(size, rng.choice(_FIXED_SIZES)) for size in shape]
+        for name, (_, shape) in promised_inputs(model).items()
+        if not all(isinstance(size, int) for size in shape) and rng.random() < 0.7
+    }
+
+
+OPTIONS = {
+    # name: how often it is given, and its value for a model
+    "exact": (0.2, lambda rng, model: True),
+    "opset": (0.25, _opset),
+    "target": (0.25, lambda rng, model: rng.choice(TARGETS)),
+    "dtype": (0.2, lambda rng, model: rng.choice(list(PRECISIONS))),
+    "dims": (0.2, _dims),
+    "shapes": (0.2, _shapes),
+}
+CLASHES = ({"exact", "dtype"}, {"dims", "shapes"})
+"""Options that are not given together."""
+
+
+def choose_options(rng, model):
+    chosen = {}
+    for name, (share, choose) in OPTIONS.items():
+        is_allowed = not any(clash <= {name, *chosen} for clash in CLASHES)
+        if rng.random() < share and is_allowed and (value := choose(rng, model)):
+            chosen[name] = value
+    return chosen
+
+
+def options_with_rules(model):
+    """No option, and each that brings in rules of its own."""
+    yield {}
+    yield {"opset": opset_of(model)}
+    yield from ({"target": target} for target in TARGETS)
+    yield from ({"dtype": dtype} for dtype in PRECISIONS)
