@@ -229,3 +229,15 @@ def test_explain_gives_the_chain_both_ways():
     assert result.explain("z").steps == []
     with pytest.raises(UsageError, match="did you mean 'z'"):
         result.explain("zz")
+
+
+def test_a_record_that_removes_one_of_its_own_new_nodes_is_explained_and_reported(tmp_path):
+    @pattern("Neg(inner := Abs(x))")
+    def replace_both(op, root, inner, x):
+        return {inner.output: op.Max(x, op.Neg(x)), root.output: op.Min(x, op.Mul(x, -1))}
+
+    result = optimize(parse("g (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }"), extra_patterns=[replace_both])
+    assert len(result.rewrites[0].matched_nodes) > len(result.rewrites[0].former_nodes) == 2
+    assert [node.op for node in result.explain("y").steps[0].before] == ["Neg"]
+    result.save_report(tmp_path / "report.html")
+    assert "ReplaceBoth" in (tmp_path / "report.html").read_text("utf-8")

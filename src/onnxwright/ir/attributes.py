@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Mapping
+from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -32,6 +33,7 @@ class Attributes(dict[str, Any]):
 
 
 _interned: WeakValueDictionary[Hashable, Attributes] = WeakValueDictionary()
+_interning = Lock()
 
 
 def _key(value: Any) -> Hashable:
@@ -51,7 +53,9 @@ def attributes(values: Mapping[str, Any]) -> Attributes:
     key = tuple([(name, _key(value)) for name, value in items])
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Attributes(items)
+        found = Attributes(items)
+        with _interning:  # Another thread may have made it meanwhile.
+            found = _interned.setdefault(key, found)
     return found
 
 

@@ -150,6 +150,12 @@ class LocalRewriting(NamedTuple):
             patch.header and HeaderRecord.of(patch.header, list(patch.graph.scopes())[-1]),
         )
 
+    @property
+    def former_nodes(self) -> list[MatchedNode]:
+        """The matched nodes that were there before. A new node goes at once if the change also removes its readers."""
+        added = {node.id for node in self.added_nodes}
+        return [node for node in self.matched_nodes if node.id not in added]
+
     def __repr__(self) -> str:
         return (
             f"LocalRewriting(pattern={self.pattern_name}, graph_path={'/'.join(self.graph_path) or '<root>'}, "

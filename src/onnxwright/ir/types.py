@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import Lock
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -34,13 +35,16 @@ class Type:
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Type] = WeakValueDictionary()
+_interning = Lock()
 
 
 def _intern(*fields: Any) -> Type:
     found = _interned.get(fields)
     if found is None:
-        found = _interned[fields] = Type()
+        found = Type()
         found.kind, found.elem_type, found.shape, found.values, found.element, found.items = fields
+        with _interning:  # Another thread may have made it meanwhile.
+            found = _interned.setdefault(fields, found)
     return found
 
 

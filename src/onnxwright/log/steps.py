@@ -108,7 +108,7 @@ def _marked(mark: str, items: Sequence[object]) -> Iterator[str]:
 def apply_and_describe(replayer: Replayer, record: LocalRewriting) -> Step:
     builder, values = replayer.builder, replayer.values
     builder.inference  # noqa: B018
-    before = _nodes(replayer.nodes[matched.id] for matched in record.matched_nodes)
+    before = _nodes(replayer.nodes[matched.id] for matched in record.former_nodes)
     replaced = [view_value(values[old]) for old, _ in record.redirects]
     surroundings = _surroundings(builder.model) if record.header else {}
     change = replayer.apply(record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from os import PathLike
 
@@ -72,7 +73,7 @@ class Replayer:
     def _graph_at(self, path: tuple[str, ...]) -> Graph:
         if not path:
             return self.builder.graph
-        owner, _, attribute = path[-1].partition("#")[2].partition(".")
+        _, owner, attribute = re.split(r"#(\d+)\.", path[-1], maxsplit=1)
         bodies = {body.attribute: body for body in self.nodes[int(owner)].bodies}
         return bodies[attribute]
 

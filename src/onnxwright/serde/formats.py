@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import stat
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, TensorProto, serialization
+from onnx import AttributeProto, ModelProto, TensorProto, parser, serialization
 
 from onnxwright.errors import ModelError, UsageError
 from onnxwright.serde import wire
@@ -77,9 +76,10 @@ def _check_start(start: bytes) -> None:
 
 def parse_text(data: bytes, name: str) -> ModelProto:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the format is experimental
-            return serialization.registry.get(name).deserialize_proto(data.decode("utf-8-sig"), ModelProto())
+        text = data.decode("utf-8-sig")
+        if name == "onnxtxt":  # Its serializer warns that it is experimental, and warnings cannot be muted per thread.
+            return parser.parse_model(text)
+        return serialization.registry.get(name).deserialize_proto(text, ModelProto())
     except Exception as error:  # each format's parser has errors of its own
         message = error.args[0] if len(error.args) == 1 else error
         reason = " ".join((from_bytes(message) if isinstance(message, bytes) else str(message)).split())

@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxwright.errors import LimitError, ModelError
 from onnxwright.ir import Model
-from onnxwright.serde.collector import collection_paused, reclaim_earlier_models
+from onnxwright.serde.collector import collection_paused
 from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
 from onnxwright.serde.reader import Reader, standard_domain
@@ -25,7 +25,6 @@ def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLik
 
     External data is looked for in `base_dir`, by default the file's folder.
     """
-    reclaim_earlier_models()
     folder = None if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
         with naming_faults(source):

@@ -21,7 +21,7 @@ def excerpts(history: History, number: int) -> tuple[Model, Model] | None:
     if not record.redirects:
         return None
     before, after = history.replayer(number - 1), history.replayer(number)
-    old = _Side(before, [node.id for node in record.matched_nodes], [value for value, _ in record.redirects])
+    old = _Side(before, [node.id for node in record.former_nodes], [value for value, _ in record.redirects])
     new = _Side(after, [node.id for node in record.added_nodes], [value for _, value in record.redirects])
     inputs = {key: _declaration(value, value.name) for key, value in (new.inputs | old.inputs).items()}
     taken = {info.name for info in inputs.values()}
