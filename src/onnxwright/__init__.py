@@ -8,7 +8,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.errors import OnnxwrightError
 from onnxwright.ir import LocalRewriting
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, replay, require
-from onnxwright.serde import pretty_onnx
+from onnxwright.serde import Transaction, pretty_onnx
 from onnxwright.shapes import ShapeInference
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ __all__ = [
     "OnnxwrightError",
     "Result",
     "ShapeInference",
+    "Transaction",
     "Value",
     "bisect",
     "check",

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import onnx
 import pytest
 from support import op_types, parse
 
+from onnxwright import Result
 from onnxwright.cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[2]
@@ -93,6 +95,70 @@ def test_bad_input_gets_one_line(command, source, contents, options, cause):
     assert (status, len(error.splitlines())) == (2, 1)
     assert cause in error
     assert not out.exists()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def raising(error):
+    def call(*_, **__):
+        raise error
+
+    return call
+
+
+@pytest.mark.parametrize("failing", ["out.onnx", "out.log", "out.html"])
+def test_the_model_the_log_and_the_report_change_together(command, source, monkeypatch, failing):
+    monkeypatch.chdir(source.parent)
+    line = "optimize", source, "out.onnx", "--log", "out.log", "--report", "out.html"
+    assert command(*line, "--dim", "batch=2")[0] == 0
+    before, replace = contents(source.parent), os.replace
+    refuse = raising(OSError(28, "No space left on device"))
+    monkeypatch.setattr(os, "replace", lambda old, new: (refuse if new.name == failing else replace)(old, new))
+    status, _, error = command(*line)
+    assert status == 2 and f"{failing}': No space left" in error
+    assert contents(source.parent) == before
+
+
+def test_a_fault_in_the_report_does_not_cost_the_model(command, source, monkeypatch):
+    monkeypatch.chdir(source.parent)
+    monkeypatch.setattr("onnxwright.api.reporting.render_page", raising(KeyError(7)))
+    status, _, error = command("optimize", source, "out.onnx", "--log", "out.log", "--report", "out.html")
+    assert status == 3 and "a fault in onnxwright: KeyError in test_commands.py" in error
+    assert set(contents(source.parent)) == {"in.onnx", "out.onnx", "out.log"}
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "cause"), [(MemoryError(), 2, "out of memory"), (EOFError(), 3, "EOFError in")]
+)
+def test_only_a_failed_check_has_the_status_1(command, source, monkeypatch, error, status, cause):
+    monkeypatch.setattr(Result, "save", raising(error))
+    found, _, message = command("optimize", source, source)
+    assert (found, len(message.splitlines())) == (status, 1) and cause in message
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (["./in.onnx", "--log", "out.log"], "only with its source"),
+        (["in.onnx/out.onnx", "--log", "out.log"], "is not a folder"),
+        (["out.onnx", "--log", "."], "is a folder"),
+        (["out.onnx", "--report", "pipe"], "not a regular file"),
+    ],
+)
+def test_outputs_are_refused_before_any_work(command, source, monkeypatch, line, cause):
+    monkeypatch.chdir(source.parent)
+    monkeypatch.setattr("onnxwright.cli.optimize.optimize", raising(AssertionError()))
+    os.mkfifo("pipe")
+    status, _, error = command("optimize", source, *line)
+    assert status == 2 and cause in error
+
+
+def test_within_another_program_nothing_is_frozen(command, source):
+    frozen = gc.get_freeze_count()
+    assert command("optimize", source, source)[0] == 0
+    assert gc.get_freeze_count() <= frozen
 
 
 @pytest.mark.parametrize("name", COMMANDS)

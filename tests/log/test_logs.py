@@ -59,6 +59,13 @@ def test_no_log_or_report_replaces_a_file_of_the_source(name, tmp_path):
     assert (tmp_path / name).read_bytes() == before
 
 
+def test_a_replay_does_not_replace_its_log(tmp_path):
+    (tmp_path / "log").write_bytes(LOG.read_bytes())
+    with pytest.raises(UsageError, match="is the log"):
+        replay_log(SOURCE, tmp_path / "log", save_as=tmp_path / "log")
+    assert (tmp_path / "log").read_bytes() == LOG.read_bytes()
+
+
 def test_every_prefix_is_a_model_that_runs():
     count = len(replay_log(SOURCE, LOG).rewrites)
     feeds = random_feeds(onnx.load(SOURCE))
@@ -234,7 +241,7 @@ def test_explain_gives_the_chain_both_ways():
 def test_a_record_that_removes_one_of_its_own_new_nodes_is_explained_and_reported(tmp_path):
     @pattern("Neg(inner := Abs(x))")
     def replace_both(op, root, inner, x):
-        return {inner.output: op.Max(x, op.Neg(x)), root.output: op.Min(x, op.Mul(x, -1))}
+        return {inner: op.Max(x, op.Neg(x)), root.output: op.Min(x, op.Mul(x, -1))}
 
     result = optimize(parse("g (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }"), extra_patterns=[replace_both])
     assert len(result.rewrites[0].matched_nodes) > len(result.rewrites[0].former_nodes) == 2

@@ -79,6 +79,43 @@ def test_a_data_file_with_the_outputs_name_is_left_alone(tmp_path, weighted, sto
         assert sorted(path.name for path in tmp_path.glob("*.data")) == ["out.onnx.1.data", "out.onnx.data"]
 
 
+@pytest.mark.parametrize("backup", ["m.bak", "old", ".m.onnx~", "m.json", "m.textproto.orig", "hard link", "by a link"])
+def test_a_backup_keeps_its_weights_when_the_model_is_saved_in_place(tmp_path, weighted, store, backup):
+    path = store(tmp_path / "folder" / "m.onnx", "one", location="m.onnx.data")
+    outline, data = onnx.load(path, load_external_data=False), path.with_name("m.onnx.data")
+    if backup == "hard link":
+        os.link(path, tmp_path / "elsewhere")
+    elif backup == "by a link":
+        store(path.with_name("other"), "one", location="link")
+        path.with_name("link").unlink()
+        path.with_name("link").symlink_to(data.name)
+    else:
+        text_format = next((name for name in ("json", "textproto") if name in backup), "protobuf")
+        path.with_name(backup).write_bytes(onnx.serialization.registry.get(text_format).serialize_proto(outline))
+    before = data.stat().st_ino, data.read_bytes()
+    save(load(path), path)
+    assert (data.stat().st_ino, data.read_bytes()) == before
+    assert to_proto(load(path)) == to_proto(load(weighted()))
+
+
+def test_files_that_are_no_other_model_do_not_hold_on_to_old_data(tmp_path, store):
+    path = store(tmp_path / "m.onnx", "one", location="m.onnx.data")
+    (tmp_path / "latest.onnx").symlink_to(path.name)
+    (tmp_path / "README.md").write_text("The location of the weights is m.onnx.data.")
+    os.mkfifo(tmp_path / "pipe.onnx")
+    save(load(path), path)
+    assert [data.name for data in tmp_path.glob("*.data")] == ["m.onnx.data"]
+
+
+@pytest.mark.parametrize("layout", ["single", "one"])
+def test_new_data_is_as_private_as_the_file_that_held_the_earlier_weights(tmp_path, store, layout):
+    out = store(tmp_path / "out.onnx", layout)
+    (out if layout == "single" else tmp_path / "weights.bin").chmod(0o600)
+    for _ in range(2):
+        save(load(store(tmp_path / "source" / "m.onnx", "many")), out)
+        assert (tmp_path / "out.onnx.data").stat().st_mode & 0o777 == 0o600
+
+
 def test_outputs_that_are_refused(tmp_path, store):
     model = load(store(tmp_path / "m.onnx", "one"))
     os.mkfifo(tmp_path / "pipe")
@@ -103,7 +140,7 @@ def test_a_changed_source_is_an_error(tmp_path, store, layout, change):
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     with pytest.raises(SourceChangedError, match=path.name):
         save(model, tmp_path / "out" / "m.onnx")
-    assert not files(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("layout", ["single", "one"])

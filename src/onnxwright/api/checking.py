@@ -15,6 +15,7 @@ from onnxwright import serde
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
+from onnxwright.serde.transaction import check_output
 from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
 from onnxwright.verify.excerpt import excerpts
@@ -84,8 +85,10 @@ def bisect(
     if save_as is None or (pair := excerpts(history, culprit.step.number)) is None:
         return culprit
     paths = [Path(f"{save_as}.{side}.onnx") for side in ("before", "after")]
-    for model, path in zip(pair, paths):
-        serde.save(model, path)
+    with serde.Transaction() as files:
+        for model, path in zip(pair, paths):
+            check_output(path, history.files)
+            serde.save(model, path, transaction=files)
     return replace(culprit, files=paths)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from os import PathLike
+from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
 from onnxwright import log as logs
@@ -12,6 +13,8 @@ from onnxwright import serde
 from onnxwright.api.options import Options
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
+from onnxwright.errors import UsageError
+from onnxwright.serde.transaction import is_same_file
 
 
 @serde.collection_paused()
@@ -35,16 +38,12 @@ def replay_log(
     history, result, confirm_weights = logs.open_log(serde.load(source, base_dir), log)
     if until is not None:
         result = history.replayer(until).builder
-
-    def confirm_before_the_save_commits(done: int, total: int) -> None:
-        if progress:
-            progress(done, total)
-        if done == total:
-            confirm_weights()
-
-    if save_as is not None:
-        result.save(save_as, confirm_before_the_save_commits)
-    confirm_weights()
+    with serde.Transaction() as files:
+        if save_as is not None:
+            result.save(save_as, progress, files)
+            if is_same_file(Path(save_as), Path(log)):
+                raise UsageError(f"the output {fspath(save_as)!r} is the log")
+        confirm_weights()
     return result
 
 
@@ -62,7 +61,7 @@ def plain_options(options: Options) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, str | bool):
+    if isinstance(value, str | bool | float):
         return value
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

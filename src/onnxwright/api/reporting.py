@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from onnxwright.api.catalogue import entry
 from onnxwright.api.rules import every_rule
 from onnxwright.errors import OnnxwrightError
-from onnxwright.log.atomic import write_whole
 from onnxwright.report import Finding, Opportunity, Summary, render_page, render_summary
 from onnxwright.serde import collection_paused
+from onnxwright.serde.transaction import Transaction, check_output, joining
 
 if TYPE_CHECKING:
     from onnxwright.api.result import Result
@@ -24,8 +24,11 @@ _SHOWN = 4
 
 
 @collection_paused()
-def save_report(result: Result, path: str | PathLike[str], findings: Sequence[object]) -> None:
+def save_report(
+    result: Result, path: str | PathLike[str], findings: Sequence[object], transaction: Transaction | None
+) -> None:
     history = result.history
+    check_output(path, history.files)
     rules = [*every_rule(), *result.options.extra_patterns]
     page = render_page(
         _summary(result),
@@ -35,7 +38,8 @@ def save_report(result: Result, path: str | PathLike[str], findings: Sequence[ob
         list(_opportunities(result)),
         [Finding(str(finding), bool(finding)) for finding in findings],
     )
-    write_whole(path, page, history.files)
+    with joining(transaction) as files:
+        files.write(path, [page.encode(errors="backslashreplace")])
 
 
 def notebook_summary(result: Result) -> str:

@@ -15,7 +15,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.ir import LocalRewriting, Model
 from onnxwright.rewrite import Report
-from onnxwright.serde import LoadedModel, collection_paused
+from onnxwright.serde import LoadedModel, Transaction, collection_paused
 from onnxwright.serde.storage import SourceFile
 
 if TYPE_CHECKING:
@@ -61,10 +61,18 @@ class Result:
     def operators_after(self) -> Counter[str]:
         return count_operators(self.builder.model)
 
-    def save(self, path: str | PathLike[str], progress: Callable[[int, int], None] | None = None) -> None:
-        """Write the model atomically, streaming its weights; as external data where the source had it, or past 2 GB."""
+    def save(
+        self,
+        path: str | PathLike[str],
+        progress: Callable[[int, int], None] | None = None,
+        transaction: Transaction | None = None,
+    ) -> None:
+        """Write the model atomically, streaming its weights; as external data where the source had it, or past 2 GB.
+
+        Files that are saved with one `transaction` take their names together, when that ends.
+        """
         with collection_paused():
-            self.builder.save(path, progress)
+            self.builder.save(path, progress, transaction)
 
     def to_onnx(self) -> ModelProto:
         with collection_paused():
@@ -88,17 +96,22 @@ class Result:
 
         return explain(self.history, name)
 
-    def save_log(self, path: str | PathLike[str]) -> None:
+    def save_log(self, path: str | PathLike[str], transaction: Transaction | None = None) -> None:
         """Write the records, for `replay_log`, `explain` and `bisect`."""
         from onnxwright.log import write_log
 
-        write_log(self.history, self.builder.model, path)
+        write_log(self.history, self.builder.model, path, transaction)
 
-    def save_report(self, path: str | PathLike[str], findings: Sequence[Verdict | Timing] = ()) -> None:
+    def save_report(
+        self,
+        path: str | PathLike[str],
+        findings: Sequence[Verdict | Timing] = (),
+        transaction: Transaction | None = None,
+    ) -> None:
         """Write one HTML page that shows each change, with what `check` and `bench` found, if that is given."""
         from onnxwright.api.reporting import save_report
 
-        save_report(self, path, findings)
+        save_report(self, path, findings, transaction)
 
     def rerun(self, **changes: Any) -> Result:
         """Optimize the source again, with these options in the place of those given before."""

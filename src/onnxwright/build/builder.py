@@ -90,9 +90,14 @@ class GraphBuilder(Author):
     def build_graph(self) -> GraphProto:
         return self.to_onnx("graph")
 
-    def save(self, path: str | PathLike[str], progress: Callable[[int, int], None] | None = None) -> None:
+    def save(
+        self,
+        path: str | PathLike[str],
+        progress: Callable[[int, int], None] | None = None,
+        transaction: serde.Transaction | None = None,
+    ) -> None:
         """Write the model atomically, streaming its weights. `progress` gets the bytes done and the total."""
-        serde.save(self._finished(), path, progress=progress)
+        serde.save(self._finished(), path, progress, transaction)
 
     def _finished(self) -> Model:
         self.refresh_shapes()

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from io import TextIOWrapper
+from pathlib import Path
+from traceback import extract_tb
 from typing import NoReturn
 
 import click
 
+from onnxwright.cli.streams import guarded_streams
 from onnxwright.errors import OnnxwrightError
 from onnxwright.serde import printable
 
 COMMANDS = ("optimize", "show", "shapes", "patterns", "plan", "check", "replay", "explain", "bisect")
 BAD_INPUT = 2
-INTERRUPTED = 130
+INTERNAL_ERROR = 3
+SIGNALLED = 128
+"""Plus the signal's number, as shells have it."""
 
 
 class _Commands(click.Group):
@@ -27,13 +31,23 @@ class _Commands(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
+        """click has its own answers to some exceptions, with the status 1, which here says that a check failed."""
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt:  # click would exit with 1, which here says that a check failed.
-            _fail("interrupted", INTERRUPTED)
+        except (KeyboardInterrupt, EOFError, OSError) as error:
+            _fail(error)
 
 
-def _fail(message: str, status: int = BAD_INPUT) -> NoReturn:
+def _fail(error: BaseException) -> NoReturn:
+    status, message = BAD_INPUT, str(error)
+    if isinstance(error, KeyboardInterrupt | click.Abort):
+        status, message = SIGNALLED + signal.SIGINT, "interrupted"
+    elif isinstance(error, MemoryError):
+        message = "out of memory"
+    elif not isinstance(error, OnnxwrightError | OSError):
+        frame = extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        status, message = INTERNAL_ERROR, f"a fault in onnxwright: {type(error).__name__} in {place}: {error}"
     click.echo(f"error: {printable(message)}", err=True)
     sys.exit(status)
 
@@ -45,19 +59,29 @@ def onnxwright() -> None:
 
     Start with: onnxwright optimize model.onnx out.onnx
 
-    The exit status is 0 when done, 1 when a check failed, and 2 for bad usage or bad input.
+    The exit status is 0 when done, 1 when a check failed, 2 for bad usage, bad input or a lack of room, and 3 for a
+    fault in onnxwright.
     """
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, TextIOWrapper):  # A name can be in any script, whatever the terminal's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        onnxwright(arguments, prog_name="onnxwright")
-    except OnnxwrightError as error:
-        _fail(str(error))
-    except BrokenPipeError:  # The reader has all that it wants, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:  # Such as a full disk under the standard output, which must not be flushed again.
-        sys.stdout = None
-        _fail(str(error))
+def _exit_on_signals() -> None:
+    """An exit removes temporary files, which death by a signal would leave behind."""
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(SIGNALLED + number))
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """With `arguments` it runs within another program, whose signals and garbage collector it leaves alone."""
+    owns_process = arguments is None
+    if owns_process:
+        _exit_on_signals()
+    with guarded_streams():
+        try:
+            status = onnxwright(arguments, prog_name="onnxwright", standalone_mode=False, obj=owns_process)
+        except click.ClickException as error:
+            error.show()
+            status = BAD_INPUT
+        except Exception as error:
+            _fail(error)
+    sys.exit(status or 0)

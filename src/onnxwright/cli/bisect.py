@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from onnxwright.api.checking import bisect
-from onnxwright.cli.checking import CHECK_FAILED, inputs_option, refuse_overwriting, tolerance_option
+from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, tolerance_option
 from onnxwright.cli.parameters import FILE
 from onnxwright.serde import printable
 
@@ -37,7 +37,9 @@ def command(
         click.echo(f"after record {count}: {'bad' if problem else 'good'}", err=True)
 
     stem = save_as or log
-    refuse_overwriting({f"the {side} model": Path(f"{stem}.{side}.onnx") for side in ("before", "after")}, [source])
+    check_outputs(
+        {f"the {side} model": Path(f"{stem}.{side}.onnx") for side in ("before", "after")}, [source, log, *inputs]
+    )
     culprit = bisect(source, log, run=run, inputs=inputs, tolerance=tolerance, save_as=stem, observer=tell)
     if culprit is None:
         click.echo("the result of the whole log passes, so there is nothing to find")

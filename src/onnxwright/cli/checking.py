@@ -9,6 +9,7 @@ import click
 
 from onnxwright.cli.parameters import FILE
 from onnxwright.errors import UsageError
+from onnxwright.serde.transaction import check_output, is_same_file
 
 CHECK_FAILED = 1
 
@@ -24,13 +25,12 @@ tolerance_option = click.option(
 )
 
 
-def refuse_overwriting(outputs: Mapping[str, Path | None], others: Iterable[Path]) -> None:
-    """A slip in the arguments must not put a log in the place of a model."""
-    from onnxwright.log.atomic import is_same_file
-
+def check_outputs(outputs: Mapping[str, Path | None], others: Iterable[Path]) -> None:
+    """Refuse, before any work, a path that cannot be written, or that a slip has given to two files."""
     taken = list(others)
     for label, path in outputs.items():
         if path is not None:
+            check_output(path)
             if any(is_same_file(path, other) for other in taken):
                 raise UsageError(f"{label} names {str(path)!r}, which this command also reads or writes")
             taken.append(path)

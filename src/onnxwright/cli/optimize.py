@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import sys
 from collections import Counter
@@ -15,11 +14,12 @@ import click
 
 from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
-from onnxwright.cli.checking import CHECK_FAILED, inputs_option, refuse_overwriting, tolerance_option
+from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, tolerance_option
 from onnxwright.cli.parameters import FILE, pairs
-from onnxwright.cli.terminal import echo_table, file_size, progress
-from onnxwright.errors import UsageError
+from onnxwright.cli.terminal import echo_table, file_size, keep_until_exit, progress
+from onnxwright.errors import SaveError, UsageError
 from onnxwright.serde import collection_paused, stored_size
+from onnxwright.serde.transaction import Transaction, is_same_file
 
 if TYPE_CHECKING:
     from onnxwright.verify.timing import Timing
@@ -77,10 +77,10 @@ def command(
 
         require_runtime()
     read = [*inputs, *click.get_current_context().meta[parameters.PATTERN_FILES]]
-    if log or report or read:
-        data = Path(f"{destination}.data")
-        refuse_overwriting({"OUT": destination}, read)
-        refuse_overwriting({"--log": log, "--report": report}, [source, destination, data, *read])
+    check_outputs({"OUT": destination}, read)
+    check_outputs({"--log": log, "--report": report}, [source, destination, Path(f"{destination}.data"), *read])
+    if log and is_same_file(source, destination):
+        raise UsageError("a log is of use only with its source, which OUT would replace; name another OUT")
     start = perf_counter()
     with progress("Tuning" if tune else "Optimizing"):
         if tune:
@@ -90,26 +90,17 @@ def command(
         else:
             with collection_paused():
                 result = optimize(source, **options)
-                gc.freeze()  # It lives as long as the process, so no collection need go through it, not even the last.
+                keep_until_exit()
     seconds = perf_counter() - start
     with progress("Running"):
         verdict = result.check(inputs, tolerance) if check else None
         failed = verdict is not None and not verdict
         timing = result.bench(inputs, threads) if bench and not failed else None
     findings = [finding for finding in (verdict, timing) if finding is not None]
-    # The log and the report are of most use after a failure.
-    with progress("Writing"):
-        if log:
-            result.save_log(log)
-        if report:
-            result.save_report(report, findings)
-
-    summary: dict[str, Any] = {}
-    if not failed:
-        start, size_before = perf_counter(), stored_size(source)
-        with progress("Saving") as update:
-            result.save(destination, update)
-        summary = _summarize(result, size_before, stored_size(destination), seconds + perf_counter() - start)
+    size_before = stored_size(source)
+    # The log and the report are of most use after a failed check, so they are written then too.
+    seconds += _write(result, None if failed else destination, log, report, findings)
+    summary = {} if failed else _summarize(result, size_before, stored_size(destination), seconds)
     if as_json:
         click.echo(json.dumps(summary | _measurements(result, verdict, timing, tune), indent=2))
     else:
@@ -122,6 +113,29 @@ def command(
     if failed:
         click.echo(f"{str(destination)!r} was not written", err=True)
         sys.exit(CHECK_FAILED)
+
+
+def _write(
+    result: Result, destination: Path | None, log: Path | None, report: Path | None, findings: list[Verdict | Timing]
+) -> float:
+    """Write the files together, and return the seconds that the model took."""
+    start = perf_counter()
+    with progress("Saving") as update, Transaction() as files:
+        if destination:
+            result.save(destination, update, files)
+        seconds = perf_counter() - start
+        if log:
+            result.save_log(log, files)
+        try:
+            if report:
+                result.save_report(report, findings, files)
+        except SaveError:
+            raise
+        except Exception:  # A fault in making the page must not cost the model.
+            files.commit()
+            click.echo(f"all but {str(report)!r} was written", err=True)
+            raise
+    return seconds
 
 
 def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:

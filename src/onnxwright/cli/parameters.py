@@ -75,6 +75,8 @@ def _run(path: Path) -> dict[str, Any]:
     sys.path.append(str(path.resolve().parent))
     try:
         return run_path(str(path), run_name=path.stem + "_patterns")
+    except MemoryError:
+        raise
     except (Exception, SystemExit) as error:
         lines = [f", line {frame.lineno}" for frame in extract_tb(error.__traceback__) if Path(frame.filename) == path]
         cause = error if isinstance(error, OnnxwrightError) else f"{type(error).__name__}: {error}"

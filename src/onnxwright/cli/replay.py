@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import gc
 from pathlib import Path
 
 import click
 
 from onnxwright.api.logs import replay_log
 from onnxwright.api.result import count_operators
-from onnxwright.cli.checking import refuse_overwriting
+from onnxwright.cli.checking import check_outputs
 from onnxwright.cli.parameters import FILE
-from onnxwright.cli.terminal import progress
+from onnxwright.cli.terminal import keep_until_exit, progress
 from onnxwright.serde import collection_paused
 
 
@@ -25,8 +24,8 @@ def command(source: Path, log: Path, destination: Path, until: int | None) -> No
 
     No pattern runs, so your own are not needed. LOG comes from `onnxwright optimize --log`.
     """
-    refuse_overwriting({"OUT": destination}, [log])
+    check_outputs({"OUT": destination}, [log])
     with progress("Replaying") as update, collection_paused():
         builder = replay_log(source, log, until=until, save_as=destination, progress=update)
-        gc.freeze()  # or the interpreter would go through the model on its way out
+        keep_until_exit()
     click.echo(f"{len(builder.rewrites):,} records replayed, leaving {count_operators(builder.model).total():,} nodes")

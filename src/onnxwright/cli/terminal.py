@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,12 @@ import click
 from onnxwright.serde import printable
 
 PATIENCE_SECONDS = 0.7
+
+
+def keep_until_exit() -> None:
+    """Spare the collector all that exists by now, which lives as long as the process, if the process is ours."""
+    if click.get_current_context().obj:
+        gc.freeze()
 
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> None:

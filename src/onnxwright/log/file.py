@@ -12,7 +12,6 @@ from typing import Any
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ReplayError, SourceChangedError
 from onnxwright.ir import Model
-from onnxwright.log.atomic import write_whole
 from onnxwright.log.decoding import MALFORMED, Decoder
 from onnxwright.log.encoding import Encoder
 from onnxwright.log.fingerprints import WeightsFingerprint, graph_fingerprint, result_fingerprint
@@ -20,6 +19,8 @@ from onnxwright.log.history import History
 from onnxwright.log.values import expect, expect_name
 from onnxwright.rewrite import Replayer
 from onnxwright.serde import LoadedModel, collection_paused
+from onnxwright.serde.formats import check_path
+from onnxwright.serde.transaction import Transaction, check_output, joining
 
 FORMAT = "onnxwright-log"
 VERSION = 1
@@ -31,9 +32,10 @@ _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 @collection_paused()
-def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> None:
+def write_log(history: History, result: Model, path: str | os.PathLike[str], transaction: Transaction | None) -> None:
     from importlib.metadata import version  # which a replay need not wait for
 
+    check_output(path, history.files)
     source, tensors = history.loaded.reload(), history.loaded.tensors
     encoder = Encoder(source, tensors)
     for number, record in enumerate(history.records, 1):
@@ -48,7 +50,9 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str]) -> 
         "result": result_fingerprint(result, tensors),
     }
     lines = list(map(_to_json, [first, *encoder.lines]))
-    write_whole(path, "\n".join([*lines, _to_json({"checksum": _checksum(lines)}), ""]), history.files)
+    lines.append(_to_json({"checksum": _checksum(lines)}))
+    with joining(transaction) as files:
+        files.write(path, (f"{line}\n".encode() for line in lines))
 
 
 def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> History:
@@ -63,6 +67,7 @@ def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
 
     That test costs least after they have been read anyway.
     """
+    check_path(path, "a log must be a path")
     with _naming(path):
         lines = _read_lines(path)
         with _parsing(lines[0][0]):

@@ -1,25 +1,23 @@
-"""Saves a model so that, whenever the process stops, the output is a whole model with its own weights.
-
-Everything is written under temporary names, and the rename of the model commits the save.
-"""
+"""Saves a model so that, whenever the process stops, the output is a whole model with its own weights."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import count
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TypeAlias
 
-from onnxwright.errors import OnnxwrightError, SaveError
+from onnxwright.errors import SaveError
 from onnxwright.ir import Model
 from onnxwright.serde import wire
-from onnxwright.serde.formats import check_path, read_file, text_format, to_text
+from onnxwright.serde.data_files import data_files, used_only_by
+from onnxwright.serde.formats import text_format, to_text
 from onnxwright.serde.storage import CHUNK_BYTES, LoadedModel, Origin, SourceFile
-from onnxwright.serde.tensors import external_tensors
+from onnxwright.serde.transaction import PathLike, Transaction, check_output, is_same_file, joining, naming_output
 from onnxwright.serde.wire import Piece
 from onnxwright.serde.writer import DataFile, Writer, check_size, to_proto
 
@@ -27,71 +25,35 @@ Progress: TypeAlias = Callable[[int, int], object]
 """Is told the bytes written so far, and their total."""
 
 
-def save(model: Model, path: str | os.PathLike[str], progress: Progress | None = None) -> None:
-    """Write a model, in the format that the suffix names.
+def save(
+    model: Model, path: PathLike, progress: Progress | None = None, transaction: Transaction | None = None
+) -> None:
+    """Write a model, in the format that the suffix names; with a `transaction`, together with that one's other files.
 
     Weights go to the file `<name>.data` beside it if the source had external data, or if they pass 2 GB.
     """
-    check_path(path, "an output must be a path")
-    try:
-        if os.fspath(path).endswith(("/", os.sep)):
-            raise OSError("it is a folder; name a file in it")
-        with ExitStack() as cleanup:
-            _Save(model, Path(path), progress, cleanup).run()
-    except OSError as error:
-        raise SaveError(f"cannot write {os.fspath(path)!r}: {error.strerror or error}") from error
-    except UnicodeEncodeError as error:
-        raise SaveError(f"cannot write {os.fspath(path)!r}: the name {error.object!r} is not valid Unicode") from error
-
-
-def stored_size(path: Path) -> int:
-    """The bytes of a model's file and of its data files, as far as they are there."""
-    files = [path, *(path.parent / location for location in _locations(path))]
-    return sum(map(os.path.getsize, {os.path.realpath(file) for file in files if os.path.isfile(file)}))
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    """By identity, since names differ in case and spelling. A link is not the file that it points to."""
-    try:
-        return os.path.samestat(first.lstat(), second.lstat())
-    except OSError:
-        return False
-
-
-def _locations(path: Path) -> set[str]:
-    """The data files that a model needs."""
-    try:
-        tensors = external_tensors(read_file(path, Origin())) if path.is_file() else ()
-    except OnnxwrightError:
-        return set()
-    entries = (entry for tensor in tensors for entry in tensor.external_data if entry.key == "location")
-    return {PureWindowsPath(str(entry.value)).as_posix() for entry in entries}
-
-
-def _folded(names: set[str]) -> set[str]:
-    """The file system may ignore case."""
-    return {name.lower() for name in names}
+    check_output(path)
+    with joining(transaction) as files, naming_output(path):
+        _Save(model, Path(path), progress, files).run()
 
 
 class _Save:
-    def __init__(self, model: Model, path: Path, progress: Progress | None, cleanup: ExitStack) -> None:
+    def __init__(self, model: Model, path: Path, progress: Progress | None, files: Transaction) -> None:
         self.model = model
         self.path = path
         self.origin = model.origin if isinstance(model, LoadedModel) else Origin()
         self.progress = progress
-        self.cleanup = cleanup
+        self.files = files
         self.done = self.total = 0
         source = self.origin.file
-        self.replaces_source = source is not None and _is_same(path, source.path)
+        # A link to the source is replaced itself, so there the source stays.
+        self.replaces_source = source is not None and not path.is_symlink() and is_same_file(path, source.path)
 
     def run(self) -> None:
-        if self.path.is_dir():
-            raise OSError("it is a folder; name a file in it")
-        if self.path.exists() and not self.path.is_file():
-            raise OSError("it is not a regular file")
         if self._source_data(self.path):
             raise OSError("it holds the weights of the source model")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.replaces_source and self.origin.file:
+            self.files.before_commit.append(self.origin.file.hold)
 
         if name := text_format(self.path):
             return self._save_single([to_text(to_proto(self.model), name)])
@@ -103,12 +65,13 @@ class _Save:
 
     def _save_single(self, pieces: list[Piece]) -> None:
         self.total = wire.size(pieces)
-        self._commit(self._write(pieces))
+        self._write(self.files, self.path, pieces)
 
     def _save_with_data(self) -> None:
         """Two files cannot be replaced at once. So the data goes under a free name, and takes its own afterwards."""
+        earlier = data_files(self.path)
+        superseded = self._superseded(earlier)
         names = (self.path.with_name(f"{self.path.name}{f'.{n}' if n else ''}.data") for n in count())
-        superseded = self._superseded()
         final = next(name for name in names if name in superseded or not os.path.lexists(name))
         first = next(name for name in names if not os.path.lexists(name)) if final in superseded else final
 
@@ -116,76 +79,50 @@ class _Save:
         if not data:
             return self._save_single(pieces)
         self.total = wire.size(pieces) + wire.size(data)
-        new_data, new_model = self._write(data), self._write(pieces)
-        for path in superseded:
-            for file in self._source_data(path):
-                file.hold()
-        first.touch(exist_ok=False)  # another save may have taken the name meanwhile
-        try:
-            os.replace(new_data, first)
-            self._commit(new_model)
-        finally:
-            if new_model.exists():
-                first.unlink()
+        # The new data is no easier to read than the file that held the earlier weights.
+        self._write(self.files, first, data, like=next(iter(earlier), self.path), exclusive=True)
+        self._write(self.files, self.path, pieces)
+        self.files.before_commit += [file.hold for path in superseded for file in self._source_data(path)]
+        self.files.after_commit.append(partial(self._tidy, superseded, first, final))
+        return None
 
-        # The save is done. Whatever fails from here on leaves a whole model whose data has a less tidy name.
+    def _tidy(self, superseded: list[Path], first: Path, final: Path) -> None:
+        """The save is done. Whatever fails here leaves a whole model whose data has a less tidy name."""
         self.progress = None
-        with suppress(OSError):
+        with suppress(OSError, SaveError):
             for path in superseded:
                 path.unlink()
             if first != final:
-                renamed_model = self._write(self._encode(final)[0])
-                os.link(first, final)
-                self._commit(renamed_model)
+                with Transaction() as files:
+                    self._write(files, self.path, self._encode(final)[0])
+                    os.link(first, final)
                 first.unlink()
-        return None
 
     def _encode(self, data_path: Path) -> tuple[list[Piece], list[Piece]]:
         data = DataFile(data_path.name)
         pieces = Writer(self.model, data).model()
         return check_size(pieces, "its graph, strings and attributes cannot go to a data file"), data.pieces
 
-    def _superseded(self) -> list[Path]:
-        """The data files of an earlier output that nothing else needs: not the source, and no model beside it."""
+    def _superseded(self, earlier: list[Path]) -> list[Path]:
+        """The earlier output's data files that are named as ours are, and that neither the source nor another needs."""
         ours = re.compile(re.escape(self.path.name) + r"(\.\d+)?\.data")
-        beside = sorted(self.path.parent.iterdir()) if self.path.exists() else []
-        found = {path.name.lower(): path for path in beside if ours.fullmatch(path.name)}
-        if not found:
-            return []
-        unneeded = _folded(_locations(self.path)).intersection(found)
-        for other in beside:
-            is_output = other.name.lower() == self.path.name.lower() and _is_same(other, self.path)
-            is_model = ".onnx" in other.name.lower() and not other.name.endswith("data")
-            if is_model and not is_output:
-                unneeded -= _folded(_locations(other))
-        paths = [found[name] for name in sorted(unneeded)]
-        return [path for path in paths if self.replaces_source or not self._source_data(path)]
+        named = [path for path in earlier if path.parent == self.path.parent and ours.fullmatch(path.name)]
+        return used_only_by(self.path, [path for path in named if self.replaces_source or not self._source_data(path)])
 
     def _source_data(self, path: Path) -> list[SourceFile]:
         """The source's data files that are this file, or that it reaches through this link."""
-        real = Path(os.path.realpath(path))
-        return [file for file in self.origin.data_files.values() if _is_same(real, file.path)]
+        return [file for file in self.origin.data_files.values() if is_same_file(path, file.path)]
 
-    def _write(self, pieces: list[Piece]) -> Path:
-        temporary = self.path.with_name(f".onnxwright-{os.urandom(8).hex()}.tmp")
-        with open(temporary, "xb", buffering=CHUNK_BYTES // 4) as file:
-            self.cleanup.callback(temporary.unlink, missing_ok=True)
-            with suppress(OSError):  # there may be no earlier output, or no permissions on this file system
-                shutil.copymode(self.path, temporary)
-            if hasattr(os, "posix_fallocate"):
-                with suppress(OSError):  # only a hint, which makes writing faster
-                    os.posix_fallocate(file.fileno(), 0, wire.size(pieces))
-            told = self.done
-            for chunk in wire.chunks(pieces):
-                self.done += file.write(chunk)
-                if self.progress and (self.done - told >= CHUNK_BYTES or told < self.done == self.total):
-                    self.progress(told := self.done, self.total)
-            if self.replaces_source:  # the only copy of the weights must outlast a loss of power
-                file.flush()
-                os.fsync(file.fileno())
-        return temporary
+    def _write(
+        self, files: Transaction, path: Path, pieces: list[Piece], like: Path | None = None, exclusive: bool = False
+    ) -> None:
+        durable = self.replaces_source  # The only copy of the weights must outlast a loss of power.
+        files.write(path, self._chunks(pieces), size=wire.size(pieces), like=like, durable=durable, exclusive=exclusive)
 
-    def _commit(self, new_model: Path) -> None:
-        if self.replaces_source and self.origin.file:
-            self.origin.file.hold()
-        os.replace(new_model, self.path)
+    def _chunks(self, pieces: list[Piece]) -> Iterator[bytes | memoryview]:
+        told = self.done
+        for chunk in wire.chunks(pieces):
+            yield chunk
+            self.done += len(chunk) if isinstance(chunk, bytes) else chunk.nbytes
+            if self.progress and (self.done - told >= CHUNK_BYTES or told < self.done == self.total):
+                self.progress(told := self.done, self.total)
