@@ -1,5 +1,6 @@
 """A case is a model with the options to optimize it with."""
 
+from functools import cache
 from random import Random
 from typing import NamedTuple
 
@@ -9,7 +10,10 @@ from notation import build
 from fuzzing.habits import with_habits
 from fuzzing.models import EXAMPLES, grown_model, varied_model
 from fuzzing.options import choose_options, options_with_rules
+from fuzzing.protos import opset_of
 from onnxwright import optimize
+
+_RULES = sorted({example.pattern for example in EXAMPLES})
 
 
 class Case(NamedTuple):
@@ -26,7 +30,22 @@ class Case(NamedTuple):
 
 def random_case(seed):
     """Half are variations of examples, so a new pattern is tried as soon as it has one. None if no model came of it."""
-    return varied_case(Random(seed).choice(EXAMPLES), seed) if seed % 2 else grown_case(seed)
+    if seed % 2 == 0:
+        return grown_case(seed)
+    rng = Random(seed)
+    rule = rng.choice(_RULES)
+    case = varied_case(rng.choice([example for example in EXAMPLES if example.pattern == rule]), seed)
+    if case and rng.random() < 0.6:
+        options = case.options | _options_that_fire(rule)
+        if "opset" in options:
+            options["opset"] = max(options["opset"], opset_of(case.model))
+        case = case._replace(options=options)
+    return case
+
+
+@cache
+def _options_that_fire(rule):
+    return next((case.options for case in cases_that_fire(rule)), {})
 
 
 def grown_case(seed):

@@ -1,15 +1,18 @@
 """The differences that are not the optimizer's fault. Each is counted as a discard, so keep them narrow."""
 
 import re
+import warnings
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from fuzzing.inputs import promised_inputs
-from fuzzing.protos import copied, dimensions, operators, opset_of, without_notes
+from fuzzing.protos import constants, copied, dimensions, operators, opset_of, without_notes
 from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
+from onnxwright.testing.rounding import tensors
 
 
 class Mismatch(NamedTuple):
@@ -22,16 +25,33 @@ class Mismatch(NamedTuple):
     got: list | Exception
     deployed: bool
 
+    @property
+    def has_wrong_values(self):
+        """As opposed to other shapes, or a failure."""
+        return isinstance(self.got, list) and _shapes(self.got) == _shapes(self.want)
+
+    @property
+    def new_operators(self):
+        return operators(self.trial.result) - operators(self.trial.source)
+
+    def is_fed(self, test):
+        return any(test(array).any() for array in self.feeds.values() if array.dtype.kind == "f")
+
     def source_differs_in(self, runtime):
         return self.trial.difference(self.feeds, self.want, runtime.run(self.feeds))
 
     def by_specification(self):
         """What onnx's reference makes of the source: its outputs, or an exception."""
         try:
-            with np.errstate(all="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 return ReferenceEvaluator(self.trial.source).run(None, self.feeds)
         except Exception as error:
             return error
+
+
+def _shapes(outputs):
+    return [[array.shape for array in tensors(output)] for output in outputs]
 
 
 def _source_breaks_when_deployed(mismatch):
@@ -64,6 +84,27 @@ def _fixed_source_breaks_when_deployed(mismatch):
     return mismatch.source_differs_in(Runtime(fixed, deployed=True))
 
 
+def _nan_meets_a_choice(mismatch):
+    """Whether onnxruntime takes NaN for the largest of some elements depends on where it stands."""
+    choosers = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
+    return mismatch.has_wrong_values and mismatch.is_fed(_is_not_finite) and choosers & operators(mismatch.trial.source)
+
+
+def _infinity_meets_float16(mismatch):
+    """A factor that rounds to 0 makes NaN of it, and a `Clip` with one bound makes it the largest finite number."""
+    trial = mismatch.trial
+    if not (mismatch.has_wrong_values and mismatch.is_fed(np.isinf)):
+        return False
+    if "dtype" not in trial.options:
+        return trial.has_float16 and "Attention" in mismatch.new_operators
+    weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
+    return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-24)).any() for weight in weights)
+
+
+def _is_not_finite(array):
+    return ~np.isfinite(array)
+
+
 # docs/opsets.md states the next three as the price of `opset=`.
 
 
@@ -75,7 +116,7 @@ def _opset_has_no_kernel(mismatch):
 
 def _fused_operator_gets_nothing(mismatch):
     is_empty = any(array.size == 0 for array in mismatch.feeds.values())
-    fused = operators(mismatch.trial.result) & {"Attention", "GroupNormalization"} - operators(mismatch.trial.source)
+    fused = mismatch.new_operators & {"Attention", "GroupNormalization"}
     return "opset" in mismatch.trial.options and fused and is_empty and isinstance(mismatch.got, Exception)
 
 
@@ -91,6 +132,8 @@ EXCUSES = {
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
     "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
+    "NaN may reach an operator that picks the largest element": _nan_meets_a_choice,
+    "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
     "AveragePool sums in another order from opset 19 on": _pool_sums_in_another_order,

@@ -7,6 +7,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from fuzzing.promises import Outcome, examine
 from fuzzing.trial import Trial
+from onnxwright import optimize
 
 _PROCESSOR_SECONDS = 20
 """A case that takes longer is taken to hang."""
@@ -28,7 +29,9 @@ class Judge:
         if outcome := self._call(examine, case):
             return outcome
         if self._call(_run_source, case):
-            return Outcome("the optimizer or its result crashes or hangs")
+            if (fired := self._call(_optimize, case)) is None:
+                return Outcome("the optimizer crashes or hangs")
+            return Outcome("the result crashes the runtime", fired=fired)
         return Outcome(discard="the source crashes the runtime")
 
     def _call(self, function, case):
@@ -46,6 +49,10 @@ def _in_worker(function, case):
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_PROF, _PROCESSOR_SECONDS)
     return function(case)
+
+
+def _optimize(case):
+    return frozenset(record.pattern_name for record in optimize(case.model, **case.options).rewrites)
 
 
 def _run_source(case):

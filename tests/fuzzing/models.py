@@ -62,7 +62,8 @@ def varied_model(rng, example):
             values = [name for name in names if builder.elem_type(name) == FLOAT and builder.shape(name) is not None]
         except Exception:  # The changed text means nothing, or nothing in this opset.
             continue
-        if model := _grown(rng, builder, values, rng.choice([0, 0, 1, 3]) if values else 0):
+        can_grow = values and "e38" not in text  # More arithmetic on the fill value of a mask would overflow.
+        if model := _grown(rng, builder, values, rng.choice([0, 0, 1, 3]) if can_grow else 0):
             return model
     return None
 

@@ -23,6 +23,11 @@ def nodes(model):
     return [node for root in (model.graph, *model.functions) for graph in graphs(root) for node in graph.node]
 
 
+def constants(model):
+    held = [attribute.t for node in nodes(model) for attribute in node.attribute if attribute.HasField("t")]
+    return [*held, *(tensor for graph in graphs(model.graph) for tensor in graph.initializer)]
+
+
 def operators(model):
     return {node.op_type for node in nodes(model)}
 

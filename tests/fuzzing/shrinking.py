@@ -17,11 +17,16 @@ def shrink(judge, case, outcome):
     """The smallest case that was found, with its outcome."""
     while True:
         for smaller in _smaller_cases(case):
-            if (found := judge.examine(smaller)).fault == outcome.fault:
+            if _symptom(found := judge.examine(smaller)) == _symptom(outcome):
                 case, outcome = smaller, found
                 break
         else:
             return case, outcome
+
+
+def _symptom(outcome):
+    """The promise, and how the runtime's message starts, so that one failure does not shrink into another."""
+    return outcome.fault, outcome.detail[:50] if "fails" in outcome.fault else ""
 
 
 def _smaller_cases(case):

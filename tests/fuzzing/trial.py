@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from fuzzing.inputs import feeds_for
 from fuzzing.options import PRECISIONS
-from fuzzing.protos import graphs, nodes
+from fuzzing.protos import constants, nodes
 from fuzzing.runtime import Runtime
 from onnxwright.testing.rounding import Rounding, tensors
 
@@ -34,18 +34,20 @@ class Trial:
         return self._rounding.unexplained(feeds, want, got)
 
     def changed_bits(self, want, got):
-        """Where outputs that agree up to rounding are not the same, or None. The sign of a zero counts."""
+        """Where outputs that agree up to rounding are not the same, or None. The sign of a zero counts.
+
+        onnxruntime rounds to float16 only at the ends of runs of nodes, so there any rewrite may move the last bit.
+        """
         for declared, wanted, found in zip(self.source.graph.output, want, got):
             for a, b in zip(tensors(wanted), tensors(found)):
                 changed = (a != b) if a.dtype.kind != "f" else ((a != b) | (np.signbit(a) != np.signbit(b))) & (a == a)
-                if changed.any() and not self._has_float16:
+                if changed.any() and not self.has_float16:
                     return f"output {declared.name!r} has {b[changed][0]!s} for {a[changed][0]!s}"
         return None
 
     @cached_property
-    def _has_float16(self):
-        """onnxruntime rounds to that type only at the ends of runs of nodes, so any rewrite may move the last bit."""
+    def has_float16(self):
         types = {declared.type.tensor_type.elem_type for declared in self.source.graph.input}
-        types |= {tensor.data_type for graph in graphs(self.source.graph) for tensor in graph.initializer}
+        types |= {tensor.data_type for tensor in constants(self.source)}
         types |= {attribute.i for node in nodes(self.source) if node.op_type == "Cast" for attribute in node.attribute}
         return TensorProto.FLOAT16 in types
