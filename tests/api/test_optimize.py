@@ -183,13 +183,6 @@ def test_an_unknown_name_is_an_error(options):
         optimize(parse(CHAIN), **options)
 
 
-@pytest.mark.parametrize(("width", "name"), [(3, "n"), (50_000, "")])
-def test_shape_notes_name_sizes_only_in_small_models(width, name):
-    (note,) = optimize(build(f"x: T[n,{width}]\ny = Cos(Sin(x))")).to_onnx().graph.value_info
-    rows, columns = note.type.tensor_type.shape.dim
-    assert (rows.dim_param, columns.dim_value) == (name, width)
-
-
 @pytest.mark.parametrize("stale", ["[1,2]", "[6]"])
 def test_a_stale_output_declaration_is_mended(stale):
     model = parse(f"main (float[2,3] x, float[3,2] z) => (float{stale} y) {{ s = Shape(z) y = Reshape(x, s) }}")

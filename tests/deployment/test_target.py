@@ -99,7 +99,8 @@ def test_random_waveform_networks_keep_their_results():
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf])
 def test_a_moved_guard_hides_the_same(number):
     source = build("s: T[3,n,n]\nv: T[3,n,2]\nw = Softmax(s)\ny = MatMul(Where(IsNaN(w), 0, w), v)")
-    model, feeds = optimize(source, target="onnxruntime").to_onnx(), random_feeds(source, {"n": 37})
+    model = optimize(source, target="onnxruntime", assume=["n == v[1]"]).to_onnx()
+    feeds = random_feeds(source, {"n": 37})
     assert op_types(model)[-1] == "Where"
     feeds["s"][:2, 0] = feeds["s"][:2, 1, 5] = feeds["s"][:2, 2, -1] = feeds["v"][1:, 3, 0] = number
     np.testing.assert_allclose(run(model, feeds)[0], run(source, feeds)[0], 1e-6)

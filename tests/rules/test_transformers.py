@@ -52,15 +52,16 @@ def random_attention(rng):
 @pytest.mark.parametrize("seed", range(30))
 def test_any_spelling_is_one_node(seed):
     source = build(random_attention(random.Random(seed)))
-    plain = optimize(source).to_onnx()
+    square = ["s == x[1]"]  # A mask may repeat the name, which is then no promise.
+    plain = optimize(source, assume=square).to_onnx()
     check_same_outputs(source, plain, (0, 1, 3))
     for start in (source, plain):
-        fused = optimize(start, opset=23).to_onnx()
+        fused = optimize(start, opset=23, assume=square).to_onnx()
         check_same_outputs(source, fused, (1, 3))
         counts = Counter(op_types(fused))
         assert (counts["Attention"], counts["Softmax"], counts["Neg"]) == (1, 0, 0)
         assert start is plain or not counts["Transpose"]
-        assert optimize(fused, opset=23).rewrites == []
+        assert [record.pattern_name for record in optimize(fused, opset=23, assume=square).rewrites] == ["fix_inputs"]
 
 
 def test_keras_attention_is_one_node():

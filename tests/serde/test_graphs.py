@@ -219,19 +219,16 @@ def test_repeated_node_names_are_made_unique():
     assert [node.name for node in result.graph.node] == ["n", "n_2", "n_1", "n_3"]
 
 
-def test_shape_notes_follow_from_types():
-    n, nodes = dim.symbol("n"), "{ a = Neg(x) b = my.Op(a) y = Neg(b) }"
-    proto = parse("g (float[n] x) => (float[i,j,k,?,?,?] y) <float[9] a, float[8] b> " + nodes)
-    proto.graph.input.append(helper.make_tensor_value_info("mask", TensorProto.FLOAT, [str(n + 1)]))
-    model = load(proto)
-    assert [info.name for info in to_proto(model).graph.value_info] == ["b"]
+def test_without_inference_the_notes_pass_through():
+    nodes = "{ a = Neg(x) b = my.Op(a) y = Neg(b) }"
+    proto = parse("g (float[n] x) => (float[i] y) <float[9] a, float[8] b> " + nodes)
+    assert to_proto(load(proto)).graph.value_info == proto.graph.value_info
 
-    sizes = (3, n, n * 2, n + 1, dim.symbol(str(n + 1)), dim.anonymous("u") + n)
-    model.values["a"].type = model.values["y"].type = tensor_type(TensorProto.FLOAT, sizes)
-    result = to_proto(model).graph
-    expected = helper.make_tensor_value_info("a", TensorProto.FLOAT, [3, "n", str(n * 2), None, str(n + 1), None])
-    assert result.value_info[:] == [expected, proto.graph.value_info[1]]
-    assert result.output[:] == proto.graph.output[:]
+
+def test_a_symbolic_size_is_written_as_its_formula():
+    n = dim.symbol("n")
+    known = tensor_type(TensorProto.FLOAT, (3, n, n * 2, dim.symbol("n + 1"), dim.anonymous("u") + n))
+    assert type_proto(known) == helper.make_tensor_type_proto(TensorProto.FLOAT, [3, "n", "2*n", "n + 1", None])
 
 
 def test_container_types():

@@ -40,7 +40,6 @@ def test_fixing_inputs_infers_everything_again():
     model = observed("g (float[n] x) => (float[n] y) { t = Neg(x) y = Neg(t) }")
     commit(model, fix_inputs(model, {"n": 4}))
     assert model.values["t"].type.shape == (4,)
-    assert model.graph.declared_outputs[0].type.tensor_type.shape.dim[0].dim_value == 4
     assert fix_inputs(model, shapes={"x": (4,)}) is None
 
 

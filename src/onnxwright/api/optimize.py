@@ -102,6 +102,9 @@ def _set_interface(builder: GraphBuilder, options: Options) -> None:
         interface.select_outputs(builder, options.outputs)
     if patch := fix_inputs(builder.model, options.dims, options.shapes, options.assume):
         builder.commit(patch)
+    for name in options.input_layouts:
+        if any(f"{name}[" in text for text in options.assume):
+            raise UsageError(f"an assumption cannot count the axes of {name!r}, since its layout changes")
     if options.input_layouts or options.output_layouts:
         set_layouts(builder, options.input_layouts, options.output_layouts)
     if options.keep:

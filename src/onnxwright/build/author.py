@@ -64,9 +64,10 @@ class Author(NodeMaker):
         """Declare an input. A size is an int, a name, or None for one that is unknown."""
         value = Value(self._unused(name), self.graph)
         value.declared = declare_input(value.name, elem_type, shape)
-        self.inference.declare(value)
+        inference = self.inference
         self.graph.inputs.append(value)
         self._add_value(value)
+        inference.declare(value)
         return value.name
 
     def make_initializer(self, array: Any, name: str | None = None) -> str:
@@ -283,5 +284,6 @@ class Body(Author):
         # Runtimes want a body to compute each of its outputs.
         if value.graph is not self.graph or value.producer is None or value in self.graph.exit.inputs:
             value = self.value(self.make_node("Identity", [value.name]))
+            declared.name = value.name
         self.graph.exit.inputs.append(value)
         self.graph.declared_outputs.append(declared)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from types import EllipsisType
 from typing import Literal, overload
@@ -15,7 +16,7 @@ from onnxwright.build.nodes import NodeMaker
 from onnxwright.build.versions import checked_opsets, lowest_ir_version
 from onnxwright.errors import BuildError
 from onnxwright.ir import NEW, Change, Graph, LocalRewriting, Model, Node, Patch, Value, commit
-from onnxwright.shapes import Inference
+from onnxwright.shapes import Inference, declare
 
 DEFAULT_OPSET = 18
 
@@ -50,6 +51,8 @@ class GraphBuilder(Author):
         """The changes committed so far."""
         self.draft: NodeMaker | None = None
         """What rewrites make their nodes with, once one has run."""
+        self.notes_for_people = False
+        """Whether the shape notes give each symbolic size its formula. Some runtimes refuse that, or run slower."""
         self._inference: Inference | None = None
         self._inferred_at = 0
 
@@ -83,8 +86,8 @@ class GraphBuilder(Author):
     def to_onnx(self, kind: str = "model") -> ModelProto | GraphProto:
         if kind not in ("model", "graph"):
             raise BuildError(f"a builder exports a 'model' or a 'graph', not {kind!r}")
-        with serde.collection_paused():
-            proto = serde.to_proto(self._finished())
+        with serde.collection_paused(), self._finished() as model:
+            proto = serde.to_proto(model)
         return proto if kind == "model" else proto.graph
 
     def build_graph(self) -> GraphProto:
@@ -97,13 +100,19 @@ class GraphBuilder(Author):
         transaction: serde.Transaction | None = None,
     ) -> None:
         """Write the model atomically, streaming its weights. `progress` gets the bytes done and the total."""
-        serde.save(self._finished(), path, progress, transaction)
+        with self._finished() as model:
+            serde.save(model, path, progress, transaction)
 
-    def _finished(self) -> Model:
+    @contextmanager
+    def _finished(self) -> Iterator[Model]:
         self.refresh_shapes()
         if self._is_authored:
             self.model.ir_version = max(self.model.ir_version, lowest_ir_version(self.model))
-        return self.model
+        self.model.declarations = declare(self.model, self.inference.exposure, self.notes_for_people)
+        try:
+            yield self.model
+        finally:
+            self.model.declarations = None
 
     def _find(self, name: str) -> Value | None:
         value = self._values.get(name)

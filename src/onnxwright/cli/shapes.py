@@ -36,11 +36,12 @@ def command(
     if patch := fix_inputs(builder.model, dims, shapes, assume):
         builder.commit(patch)
     builder.refresh_shapes()
+    if output:
+        builder.notes_for_people = True
+        builder.save(output)
+    builder.inference.settle_disputes()
     computed = [value for node in builder.graph.all_nodes() for value in node.outputs if value]
     types = {value.name: value.type for value in (*builder.graph.inputs, *computed)}
-    if output:
-        builder.model.names_every_size = True
-        builder.save(output)
     if as_json:
         described = {name: {"type": _name(known), "shape": known.shape} for name, known in types.items()}
         click.echo(json.dumps(described, default=str))

@@ -4,7 +4,7 @@ from onnxwright.ir.attributes import NO_ATTRIBUTES, Attributes, OpaqueAttribute,
 from onnxwright.ir.clone import clone_graph, clone_nodes
 from onnxwright.ir.commit import commit, needs_identity
 from onnxwright.ir.graph import NEW, Graph, Node, Value
-from onnxwright.ir.model import Model
+from onnxwright.ir.model import Declarations, Model
 from onnxwright.ir.patch import Change, Header, Patch
 from onnxwright.ir.record import LocalRewriting
 from onnxwright.ir.tensor import SMALL_BYTES, Array, MemoryTensor, Tensor, byte_size, dtype_of, elem_type_of
@@ -18,6 +18,7 @@ __all__ = [
     "Array",
     "Attributes",
     "Change",
+    "Declarations",
     "Graph",
     "Header",
     "LocalRewriting",

@@ -135,6 +135,10 @@ def _apply_header(model: Model, header: Header, redirects: dict[Value, Value], c
                 model.attach_value(value)
                 claims[value] = value.name
         graph.inputs = list(header.inputs)
+    for value, declared in header.declarations.items():
+        if value.declared is not None and value.declared != declared:
+            model.former_declarations.setdefault(value, value.declared)
+            value.declared = declared
     if header.outputs is not None:
         former_outputs = graph.outputs
         for value in former_outputs:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxwright.ir.graph import LAST, Graph, Node, Value
 from onnxwright.ir.tensor import Tensor
 
 if TYPE_CHECKING:
-    from onnx import FunctionProto, ModelProto
+    from onnx import FunctionProto, ModelProto, ValueInfoProto
 
     from onnxwright.ir.patch import Change
+
+
+class Declarations(NamedTuple):
+    """What a file says of its values. Each takes the name of its value, whatever the proto has."""
+
+    values: Mapping[Value, ValueInfoProto]
+    """For the inputs of each graph, and for the values that get a note."""
+    outputs: Mapping[Graph, Sequence[ValueInfoProto]]
 
 
 class Model:
@@ -26,8 +34,10 @@ class Model:
         self.functions: list[FunctionProto] = []
         self.assumptions: tuple[str, ...] = ()
         """The user's facts about dimensions."""
-        self.names_every_size = False
-        """Whether shape notes are for people alone. Otherwise they leave out names that slow a runtime down."""
+        self.former_declarations: dict[Value, ValueInfoProto] = {}
+        """What the source declared of the inputs whose sizes have been fixed since."""
+        self.declarations: Declarations | None = None
+        """What to write in place of the source's declarations and notes. It is set only while the model is written."""
         self.tensors: list[Tensor] = []
         """The tensors of the source, by `source_id`."""
         self.keeper = Node(graph, "<kept>", [], ())

@@ -26,6 +26,8 @@ class Header:
     outputs: list[tuple[Value, ValueInfoProto]] | None = None
     """The main graph's outputs. Each value takes the name in its declaration."""
     kept: Sequence[Value] = ()
+    declarations: Mapping[Value, ValueInfoProto] = field(default_factory=dict)
+    """New declarations for values among `inputs`."""
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ class Unknown(Exception):
 class Call:
     """An operator, its attributes and the types of its inputs. A rule may depend on nothing else."""
 
-    __slots__ = ("_new_symbol", "attrs", "doubts", "facts", "inputs", "op", "opset", "output_count")
+    __slots__ = ("_new_symbol", "attrs", "doubts", "facts", "inputs", "is_contested", "op", "opset", "output_count")
 
     def __init__(
         self,
@@ -44,6 +44,8 @@ class Call:
         """Those from before the node, and those that the rule has added."""
         self.doubts: tuple[Expr, ...] = ()
         """Sizes of which it would have helped to know that they are positive."""
+        self.is_contested = False
+        """A rule sets this for a call on which ONNX's own inference may differ from the kernel, so that it is asked."""
         self._new_symbol = new_symbol
 
     # Inputs

@@ -9,11 +9,13 @@ import numpy as np
 from onnx import TypeProto
 
 from onnxwright.build.nodes import suggest
+from onnxwright.dim import symbol_name
 from onnxwright.errors import FeedError
-from onnxwright.ir import Array, Graph, dtype_of
+from onnxwright.ir import Array, Graph, Type, dtype_of
 from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
 from onnxwright.plan.weights import Weights, read_only
-from onnxwright.shapes.declared import is_fixed, name_of
+from onnxwright.serde.types import innermost
+from onnxwright.shapes.declared import input_types, is_fixed, name_of
 
 _Sizes = dict[str, tuple[int, str]]
 """For each named dimension, its size and the feed that gave it."""
@@ -29,11 +31,13 @@ def arguments(graph: Graph, feeds: Mapping[str, Any], weights: Weights) -> list[
             hint = suggest(str(name), inputs) or f"; it has {', '.join(map(repr, inputs)) or 'none'}"
             raise FeedError(f"the model has no input {name!r}{hint}")
     sizes: _Sizes = {}
+    types = input_types(graph)
     found = []
     for name, value in inputs.items():
         declared = value.declared.type if value.declared else TypeProto()
         if name in feeds:
-            found.append(_checked(f"input {name!r}", feeds[name], declared, sizes))
+            found.append(_checked(f"input {name!r}", feeds[name], declared))
+            _check_names(f"input {name!r}", found[-1], innermost(types[value]), sizes)
         elif value in graph.defaults:
             found.append(weights.read(name, graph.defaults[value]))
         elif declared.HasField("optional_type"):
@@ -43,20 +47,20 @@ def arguments(graph: Graph, feeds: Mapping[str, Any], weights: Weights) -> list[
     return found
 
 
-def _checked(what: str, given: Any, declared: TypeProto, sizes: _Sizes) -> Any:
+def _checked(what: str, given: Any, declared: TypeProto) -> Any:
     kind = declared.WhichOneof("value")
     if kind == "optional_type":
-        return None if given is None else _checked(what, given, declared.optional_type.elem_type, sizes)
+        return None if given is None else _checked(what, given, declared.optional_type.elem_type)
     if kind == "sequence_type":
         if not isinstance(given, list | tuple):
             raise FeedError(f"{what} must be a list, not a {type(given).__name__}")
         element = declared.sequence_type.elem_type
-        return [_checked(f"item {index} of {what}", item, element, {}) for index, item in enumerate(given)]
+        return [_checked(f"item {index} of {what}", item, element) for index, item in enumerate(given)]
     if kind != "tensor_type":
         return given
     array = _as_array(what, given, declared.tensor_type.elem_type)
     if declared.tensor_type.HasField("shape"):
-        _check_shape(what, array.shape, declared.tensor_type, sizes)
+        _check_shape(what, array.shape, declared.tensor_type)
     return read_only(array)
 
 
@@ -79,13 +83,16 @@ def _as_array(what: str, given: Any, elem_type: int) -> Array:
     raise FeedError(f"{what} must be {'text' if dtype.kind == 'O' else dtype}, not {found}")
 
 
-def _check_shape(what: str, shape: tuple[int, ...], declared: TypeProto.Tensor, sizes: _Sizes) -> None:
+def _check_shape(what: str, shape: tuple[int, ...], declared: TypeProto.Tensor) -> None:
     dimensions = declared.shape.dim
     if len(shape) != len(dimensions) or any(is_fixed(d) and d.dim_value != size for d, size in zip(dimensions, shape)):
         wanted = ", ".join(str(d.dim_value) if is_fixed(d) else name_of(d) or "?" for d in dimensions)
         raise FeedError(f"{what} must have the shape [{wanted}], not {list(shape)}")
-    for name, size in zip(map(name_of, dimensions), shape):
-        earlier, source = sizes.setdefault(name, (size, what))
+
+
+def _check_names(what: str, feed: Any, promised: Type, sizes: _Sizes) -> None:
+    for name, size in zip(map(symbol_name, promised.shape or ()), getattr(feed, "shape", ())):
+        earlier, source = sizes.setdefault(name or "", (size, what))
         if name and earlier != size:
             raise FeedError(f"dimension {name!r} is {earlier} in {source}, but {size} in {what}")
 

@@ -12,7 +12,7 @@ from onnxwright.errors import Declined, ExpressionError, UsageError
 from onnxwright.ir import Graph, Node, Type, Value, dtype_of
 from onnxwright.plan.liveness import schedule
 from onnxwright.shapes import fix_inputs
-from onnxwright.shapes.declared import input_type
+from onnxwright.shapes.declared import input_types
 
 _STRIDED = frozenset({"ConstantOfShape", "Expand", "Slice", "Split", "Transpose"})
 """Their kernels give views whose elements may not be in order."""
@@ -39,9 +39,9 @@ def predict_peak(builder: GraphBuilder, dims: Mapping[str, int], shapes: Mapping
 def _input_sizes(builder: GraphBuilder, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> dict[Dim, int]:
     patch = fix_inputs(builder.model, dims, shapes)
     sizes = {}
-    for value in builder.graph.inputs:
-        fixed = patch.redirects.get(value, value) if patch else value
-        for symbol, size in zip(input_type(value).shape or (), input_type(fixed).shape or ()):
+    fixed = input_types(builder.graph, patch.header.declarations if patch and patch.header else None)
+    for value, known in input_types(builder.graph).items():
+        for symbol, size in zip(known.shape or (), fixed[value].shape or ()):
             if isinstance(size, Expr):
                 raise UsageError(f"the peak memory depends on dimension {str(size)!r} of {value.name!r}: give its size")
             sizes[symbol] = size

@@ -131,6 +131,8 @@ class Draft(Context, NodeMaker):
             admission.check_effects(self, old, effects)
             admission.check_quantization(old, new)
             admission.check_output(self, old, redirects)
+            if reason := self.builder.inference.objection(old, new):
+                raise Declined(reason)
             for veto in self.target.vetoes:
                 if reason := veto(old, new, self.opset, self.exact):
                     raise Declined(reason)

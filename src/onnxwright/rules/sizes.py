@@ -52,6 +52,7 @@ class _SizePass(GraphPass):
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
         op = Draft.of(builder, graph)
         values = [value for value in _known_values(graph) if not (builder.model.is_kept(value) or _is_forwarded(value))]
+        values = [value for value in values if not builder.inference.exposure.is_pinned(value)]
         try:
             if values and (redirects := self.redirects(op, values)):
                 op.commit(self.name, redirects)

@@ -7,25 +7,16 @@ from itertools import chain, count, groupby
 from operator import itemgetter
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, defs
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnxwright.errors import LimitError
-from onnxwright.ir import Attributes, Graph, Model, Node, Tensor, Type, Value
+from onnxwright.ir import Attributes, Graph, Model, Node, Tensor, Value
 from onnxwright.serde import wire
 from onnxwright.serde.attributes import encode_attribute, encode_nested
+from onnxwright.serde.names import restored_names
 from onnxwright.serde.protos import too_deep
 from onnxwright.serde.tensors import encode_external, encode_tensor, fill_tensor, has_raw_data
-from onnxwright.serde.types import (
-    dimension_names,
-    is_statable,
-    names_cost_time,
-    type_proto,
-    without_names,
-    without_stale_sizes,
-)
 from onnxwright.serde.wire import Piece, field, nest, text
-
-_NEWEST_OPSET = defs.onnx_opset_version()
 
 
 class DataFile:
@@ -51,11 +42,11 @@ class Writer:
         self._model = model
         self._data = data
         self._lists_constants = model is not None and model.ir_version < 4
-        inputs = [value.declared for value in model.graph.inputs] if model else []
-        self._taken = {name for info in inputs if info for name in dimension_names(info.type)}
+        self._declarations = model.declarations if model else None
+        self._names = restored_names(model) if model else {}
         self._attributes: dict[Attributes, bytes] = {}
-        self._types: dict[Type, bytes] = {}
-        self._names_sizes = model is None or model.names_every_size or not names_cost_time(model)
+        self._infos: dict[int, bytes] = {}
+        """Declarations without their names, by the id of the proto. Many notes share one."""
         self._depth = 0
 
     def model(self, with_initializers: bool = True) -> list[Piece]:
@@ -68,9 +59,10 @@ class Writer:
         fields.append((25, [field(25, function.SerializeToString()) for function in model.functions]))
         return _in_order(fields)
 
-    def initializers(self, graph: Graph) -> list[tuple[Value, Tensor]]:
+    def initializers(self, graph: Graph) -> list[tuple[str, Tensor]]:
         constants = [value for value in graph.constants if value.declared or not self._lists_constants]
-        return [*graph.defaults.items(), *[(value, value.const) for value in constants if value.const]]
+        tensors = [*graph.defaults.items(), *[(value, value.const) for value in constants if value.const]]
+        return [(self._name(value), tensor) for value, tensor in tensors]
 
     def graph(self, graph: Graph, with_initializers: bool = True) -> list[Piece]:
         if self._depth > wire.MAX_NESTING:
@@ -82,24 +74,23 @@ class Writer:
             inputs += [value for value in graph.constants if value.declared]
             for value in graph.constants:
                 if value.const and not value.declared:
-                    encoded += nest(1, self._constant_node(value.name, value.const))
+                    encoded += nest(1, self._constant_node(self._name(value), value.const))
         for node, name in zip(nodes, _unique_names(nodes)):
             message = self.node(node, name)
             encoded += (field(1, message),) if isinstance(message, bytes) else nest(1, message)
 
         fields = _carried(graph.source, (1, 2, 5, 11, 12, 13, 15))
         fields += (1, encoded), (2, [text(2, graph.name)])
-        for value, tensor in self.initializers(graph) if with_initializers else ():
-            fields.append((5, nest(5, [*self._weight(tensor, value.name), tensor.notes])))
-        declared: list[ValueInfoProto | None] = [*graph.declared_outputs, *[None] * len(graph.outputs)]
-        fields.append((11, [field(11, self._declaration(value, value.declared)) for value in inputs]))
-        outputs = [(v, info and without_stale_sizes(info, v.type)) for v, info in zip(graph.outputs, declared)]
-        fields.append((12, [field(12, self._declaration(value, info)) for value, info in outputs]))
+        for name, tensor in self.initializers(graph) if with_initializers else ():
+            fields.append((5, nest(5, [*self._weight(tensor, name), tensor.notes])))
+        outputs = self._declarations.outputs[graph] if self._declarations else graph.declared_outputs
+        fields.append((11, [field(11, self._declaration(value, self._declared(value))) for value in inputs]))
+        fields.append((12, [field(12, self._declaration(value, info)) for value, info in zip(graph.outputs, outputs)]))
         fields.append((13, self._notes(nodes, graph.exit)))
         for value, sparse in graph.sparse.items():
             renamed = type(sparse)()
             renamed.CopyFrom(sparse)
-            renamed.values.name = value.name
+            renamed.values.name = self._name(value)
             fields.append((15, [field(15, renamed.SerializeToString())]))
         self._depth -= 1
         return _in_order(fields)
@@ -108,13 +99,13 @@ class Writer:
         """Most nodes hold no weights, and are plain bytes."""
         parts = []
         for value in node.inputs:
-            parts.append(text(1, value.name if value else ""))
+            parts.append(text(1, self._name(value)))
         for value in node.outputs:
-            parts.append(text(2, value.name if value else ""))
+            parts.append(text(2, self._name(value)))
         if name:
             parts.append(text(3, name))
         parts.append(text(4, node.op_type))
-        head, tail = b"".join(parts), _node_tail(node) if node.source is not None or node.domain else b""
+        head, tail = b"".join(parts), self._node_tail(node) if node.source is not None or node.domain else b""
         attributes = self._attributes.get(node.attrs)
         if attributes is not None and not node.bodies:
             return head + attributes + tail
@@ -151,36 +142,41 @@ class Writer:
         is_kept = self._model is not None and self._model.is_kept(value)
         return is_kept and value in value.graph.defaults and value.declared is not None and not value.declared.name
 
-    def _type(self, type: Type) -> bytes:
-        """The `type` field of a `ValueInfoProto`, or nothing."""
-        encoded = self._types.get(type)
-        if encoded is None:
-            encoded = field(2, type_proto(type, self._taken).SerializeToString()) if is_statable(type) else b""
-            self._types[type] = encoded
-        return encoded
+    def _name(self, value: Value | None) -> str:
+        return "" if value is None else self._names.get(value) or value.name
+
+    def _declared(self, value: Value) -> ValueInfoProto | None:
+        return self._declarations.values.get(value) if self._declarations and not value.const else value.declared
 
     def _declaration(self, value: Value, declared: ValueInfoProto | None) -> bytes:
-        if declared is None:
-            return text(1, value.name) + self._type(value.type)
-        rest = [data for number, data in wire.split(declared.SerializeToString()) if number != 1]
-        return text(1, value.name) + b"".join(rest)
+        if declared is not None and id(declared) not in self._infos:
+            fields = wire.split(declared.SerializeToString())
+            self._infos[id(declared)] = b"".join([data for number, data in fields if number != 1])
+        return text(1, self._name(value)) + self._infos.get(id(declared), b"")
 
     def _notes(self, nodes: list[Node], exit: Node) -> list[Piece]:
-        """The file's own notes may be stale. They stay only where nothing else can tell a runtime the type."""
-        notes: list[Piece] = []
-        for node in nodes:
-            for value in node.outputs:
-                if value is None or value.const is not None or exit in value.uses:
-                    continue
-                if encoded := self._type(value.type if self._names_sizes else without_names(value.type)):
-                    notes.append(field(13, text(1, value.name) + encoded))
-                elif value.declared is not None and not self._is_standard(node):
-                    notes.append(field(13, self._declaration(value, value.declared)))
-        return notes
+        values = [value for node in nodes for value in node.outputs if value and exit not in value.uses]
+        return [field(13, self._declaration(value, note)) for value in values if (note := self._declared(value))]
 
-    def _is_standard(self, node: Node) -> bool:
-        opset = self._model.opset if self._model else 0
-        return opset <= _NEWEST_OPSET and defs.has(node.op_type, node.domain)
+    def _node_tail(self, node: Node) -> bytes:
+        """The fields after the attributes: the domain (7), and around it those that we carry along."""
+        domain = text(7, node.domain) if node.domain else b""
+        if node.source is None:
+            return domain
+        data = node.source.SerializeToString()
+        tail = data[wire.skip(data, 6) :]
+        if tail and getattr(node.source, "device_configurations", None):
+            tail = self._with_present_names(node, node.source, tail)
+        return tail[: wire.skip(tail, 7)] + domain + tail[wire.skip(tail, 8) :] if tail else domain
+
+    def _with_present_names(self, node: Node, source: NodeProto, tail: bytes) -> bytes:
+        """A sharding specification names one of its node's tensors, in whose place another may stand by now."""
+        present = dict([*zip(source.input, node.inputs), *zip(source.output, node.outputs)])
+        proto = NodeProto.FromString(tail)
+        for configuration in proto.device_configurations:
+            for sharding in configuration.sharding_spec:
+                sharding.tensor_name = self._name(present.get(sharding.tensor_name)) or sharding.tensor_name
+        return proto.SerializeToString()
 
 
 class Outliner(Writer):
@@ -206,18 +202,8 @@ def _in_order(fields: list[tuple[int, list[Piece]]]) -> list[Piece]:
     return wire.merge(chain.from_iterable(pieces for _, pieces in sorted(fields, key=itemgetter(0))))
 
 
-def _node_tail(node: Node) -> bytes:
-    """The fields after the attributes: the domain (7), and around it those that we carry along."""
-    domain = text(7, node.domain) if node.domain else b""
-    if node.source is None:
-        return domain
-    data = node.source.SerializeToString()
-    tail = data[wire.skip(data, 6) :]
-    return tail[: wire.skip(tail, 7)] + domain + tail[wire.skip(tail, 8) :] if tail else domain
-
-
 def _unique_names(nodes: list[Node]) -> list[str]:
-    """onnxruntime refuses a graph in which two nodes have one name."""
+    """ONNX wants the names of a graph's nodes to be unique, and a runtime may refuse a graph that repeats one."""
     names = [node.name for node in nodes]
     taken = set(names)
     if len(taken) == len(names):
@@ -243,8 +229,8 @@ def to_proto(model: Model) -> ModelProto:
     writer = Writer(model)
     pieces = check_size(writer.model(with_initializers=False), "save it to a file instead")
     proto = ModelProto.FromString(wire.join(pieces))
-    for value, tensor in writer.initializers(model.graph):
-        fill_tensor(proto.graph.initializer.add(), tensor, value.name).MergeFromString(tensor.notes)
+    for name, tensor in writer.initializers(model.graph):
+        fill_tensor(proto.graph.initializer.add(), tensor, name).MergeFromString(tensor.notes)
     return proto
 
 

@@ -153,6 +153,8 @@ def _loop(walker: Walker, body: Graph, call: Call) -> list[Type]:
         trips = call.maximum(limit, 0)
     runs = starts == 1 and (not call.has(0) or (limit is not None and call.proves_ge(limit, 1)))
     count = call.fresh() if trips is None else trips
+    if not runs:
+        walker.exposure.gathered.update(body.outputs[len(first) :])
     results = loop.final(trips, runs)[1:]
     for index in range(len(first), len(loop.outputs)):
         step = loop.outside(loop.outputs[index])

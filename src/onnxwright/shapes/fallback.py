@@ -1,8 +1,8 @@
-"""Types for the outputs of a node that no rule can handle."""
+"""Types from ONNX's schemas and its own inference: for a node that no rule can handle, and as a second opinion."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from onnx import checker, defs, helper, shape_inference
@@ -10,7 +10,7 @@ from onnx import checker, defs, helper, shape_inference
 from onnxwright.dim import Dim
 from onnxwright.ir import UNKNOWN, Node, Type, tensor_type
 from onnxwright.ops.call import Call
-from onnxwright.ops.contents import integers
+from onnxwright.ops.lattice import VARIES
 from onnxwright.ops.schemas import find_schema
 from onnxwright.serde import node_to_proto, type_proto
 from onnxwright.shapes.declared import from_proto
@@ -34,7 +34,7 @@ def element_types(node: Node, inputs: Sequence[Type | None], opset: int) -> list
     return types
 
 
-def ask_onnx(node: Node, call: Call) -> list[Type]:
+def ask_onnx(node: Node, call: Call, fresh: Callable[[], Dim]) -> list[Type]:
     """onnx's own inference for one node. Outside the standard domain its shapes are unreliable, and left out."""
     if find_schema(node.op_type, call.opset, node.domain) is None:
         return []
@@ -55,7 +55,7 @@ def ask_onnx(node: Node, call: Call) -> list[Type]:
     data = {
         name: helper.make_tensor(name, known.elem_type, cast("Sequence[int]", known.shape), known.values)
         for name, known in zip(types, call.given)
-        if known.values is not None and integers(known.values)
+        if known.values is not None and all(isinstance(element, int | float) for element in known.values)
     }
     try:
         found = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=[imports])
@@ -63,8 +63,22 @@ def ask_onnx(node: Node, call: Call) -> list[Type]:
         return element_types(node, call.inputs, call.opset)
 
     def size_of(axis: int, name: str) -> Dim:
-        return sizes[name] if name in sizes else call.fresh()
+        return sizes[name] if name in sizes else fresh()
 
     return [
         from_proto(found[name], None if node.domain else size_of) if name in found else UNKNOWN for name in proto.output
     ]
+
+
+def opened_disputes(node: Node, call: Call, types: Sequence[Type]) -> list[Type] | None:
+    """The types with a new symbol for each size for which onnx infers another number. None if it agrees throughout."""
+    if any(not known.elem_type or known.shape is None for known in call.given):
+        return None
+    opened, is_disputed = list(types), False
+    for index, (ours, theirs) in enumerate(zip(types, ask_onnx(node, call, lambda: VARIES))):
+        if ours.shape is None or theirs.shape is None or len(ours.shape) != len(theirs.shape):
+            is_disputed |= ours.shape is not None  # onnx refuses the call.
+        elif any(differ := [isinstance(b, int) and a != b for a, b in zip(ours.shape, theirs.shape)]):
+            shape = [call.fresh() if differs else size for size, differs in zip(ours.shape, differ)]
+            opened[index], is_disputed = tensor_type(ours.elem_type, tuple(shape)), True
+    return opened if is_disputed else None

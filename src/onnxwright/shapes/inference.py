@@ -14,8 +14,9 @@ from onnxwright.ops.contents import constant_type
 from onnxwright.ops.facts import Contradiction, Facts, Forbidden
 from onnxwright.ops.lattice import meet
 from onnxwright.ops.registry import ShapeRule
-from onnxwright.shapes.declared import input_type
-from onnxwright.shapes.inputs import assumed
+from onnxwright.shapes.assumptions import assumed
+from onnxwright.shapes.declared import input_type, repeated_names
+from onnxwright.shapes.exposure import Exposure
 from onnxwright.shapes.walker import BodiesFail, Walker, describe
 
 _WIDE = 64
@@ -23,12 +24,16 @@ _WIDE = 64
 
 
 class Inference:
-    """Sets `Value.type`. `rules` are the user's shape rules, by `Node.op`."""
+    """Sets `Value.type`. `rules` are the user's shape rules, by `Node.op`.
 
-    def __init__(self, model: Model, rules: Mapping[str, ShapeRule] | None = None) -> None:
+    A size on which ONNX's own inference and a runtime's kernel disagree stays open, unless `asks_onnx` is false.
+    """
+
+    def __init__(self, model: Model, rules: Mapping[str, ShapeRule] | None = None, asks_onnx: bool = True) -> None:
         self.model = model
         self._rules = rules or {}
-        self._walker = Walker(model, self._rules)
+        self._walker = Walker(model, self._rules, asks_onnx)
+        self._repeated_names: set[str] = set()
         self._no_facts = Facts()
         """All memos hang from it, and serve a later run too."""
         self._improved_inputs: Counter[Node] = Counter()
@@ -36,12 +41,13 @@ class Inference:
     def run(self) -> None:
         """Infer everything from the inputs, the constants and the assumptions alone."""
         graph, opsets = self.model.graph, self._walker.opsets
-        self._walker = Walker(self.model, self._rules)
+        self._walker = Walker(self.model, self._rules, self._walker.asks_onnx)
         if self._walker.opsets != opsets:
             self._no_facts = Facts()
         self._improved_inputs.clear()
+        self._repeated_names = {name for value in graph.inputs for name in repeated_names(value.declared)}
         for value in graph.inputs:
-            self.declare(value)
+            value.type = input_type(value, value.declared, self._repeated_names)
         self._walker.walk_graph(graph, assumed(self._no_facts, self.model))
         # What a node needs holds before it too, since a run that fails gives no results.
         for scope, facts in self._walker.facts.items():
@@ -51,8 +57,37 @@ class Inference:
                         value.type = self.facts(graph).refine(facts.refine(value.type))
 
     def declare(self, value: Value) -> None:
-        """Give an input of the main graph its declared type."""
-        value.type = input_type(value)
+        """Give a value that has just been declared its type."""
+        repeated = repeated_names(value.declared) - self._repeated_names
+        if repeated and value in self.model.graph.inputs:
+            self.run()  # Earlier inputs with these names promise less now.
+        else:
+            value.type = input_type(value, value.declared, self._repeated_names | repeated)
+
+    @property
+    def exposure(self) -> Exposure:
+        return self._walker.exposure
+
+    def settle_disputes(self) -> None:
+        """Give the sizes that were left open those that a kernel computes. These are to be shown, not acted on."""
+        if self.exposure.disputed:
+            Inference(self.model, self._rules, asks_onnx=False).run()
+
+    def objection(self, old: Value, new: Value) -> str | None:
+        """Why one value may not replace another, although they are equal."""
+        reveals_contents = new.type.values is not None and old.type.values is None
+        if reveals_contents and any(self._would_be_disputed(reader, old, new) for reader in old.uses):
+            return "ONNX's inference would come to a size that a runtime does not compute"
+        return self.exposure.objection(old, new)
+
+    def _would_be_disputed(self, reader: Node, old: Value, new: Value) -> bool:
+        if reader.bodies or not reader.outputs:
+            return False
+        inputs = [new if value is old else value for value in reader.inputs]
+        trial = Node(reader.graph, reader.op_type, inputs, [None] * len(reader.outputs), reader.attrs, reader.domain)
+        with suppress(Contradiction):
+            self._walker.apply(trial, self.facts(reader.graph))
+        return trial in self.exposure.disputed
 
     def infer(self, node: Node, learn: bool = False) -> None:
         """Set the types of a node's outputs. With `learn`, the node is sure to run whenever its graph does."""

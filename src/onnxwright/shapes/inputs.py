@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import deepcopy
 from numbers import Integral
 
 from onnx import TensorShapeProto, ValueInfoProto
 
-from onnxwright.dim import MAX_SIZE, Dim, Expr, parse, symbols
-from onnxwright.errors import ExpressionError, ShapeError, UsageError
+from onnxwright.dim import MAX_SIZE
+from onnxwright.errors import UsageError
 from onnxwright.ir import Header, Model, Patch, Value
-from onnxwright.ops.facts import Contradiction, Facts
-from onnxwright.shapes.declared import input_type, is_fixed, name_of
-
-_RELATION = r"""("(?:[^"]|"")*"|'(?:[^']|'')*')|(==|>=|<=|=|>|<)"""
-"""A quoted name, or a relation outside of one."""
+from onnxwright.serde.types import dimension_names, dimensions
+from onnxwright.shapes.assumptions import Vocabulary, quoted
+from onnxwright.shapes.declared import default_shape, is_fixed, name_of, repeated_names
 
 
 def fix_inputs(
@@ -24,62 +22,48 @@ def fix_inputs(
     shapes: Mapping[str, Sequence[int]] | None = None,
     assume: Iterable[str] | None = None,
 ) -> Patch | None:
-    """The patch that fixes input sizes and records assumptions, or None if there is nothing to change."""
+    """The patch that fixes input sizes and records assumptions, or None if there is nothing to change.
+
+    The inputs stay the same values, so each keeps its default, its place among the outputs and its annotations.
+    """
     facts = [assume] if isinstance(assume, str) else list(assume or ())
     for option, given in (("dims", dims), ("shapes", shapes)):
         if given and not isinstance(given, Mapping):
             raise UsageError(f"{option} must be a dictionary by name, not a {type(given).__name__}")
     if not (dims or shapes or facts):
         return None
-    graph, known = model.graph, _input_symbols(model)
-    names = [name.name for name in known if name.op == "symbol"]
+    graph = model.graph
+    declarations = {value: deepcopy(value.declared) for value in graph.inputs if value.declared is not None}
+    names = {name: None for declared in declarations.values() for name in dimension_names(declared.type) if name}
+    repeated = {name for declared in declarations.values() for name in repeated_names(declared)}
     sizes = {}
     for name, size in (dims or {}).items():
         if name not in names:
             raise UsageError(f"no input has a dimension named {name!r}; {_choices(names)}")
         sizes[name] = _checked(size, f"dimension {name!r}")
-    declarations = {value: _copy(value.declared) for value in graph.inputs if value.declared is not None}
-    by_name = {value.name: declared for value, declared in declarations.items()}
+    by_name = {value.name: value for value in declarations}
     for name, shape in (shapes or {}).items():
         if name not in by_name:
             raise UsageError(f"the model has no input named {name!r}; {_choices(by_name)}")
-        _fix_shape(by_name[name], shape, sizes)
+        _fix_shape(by_name[name], declarations[by_name[name]], shape, sizes, repeated)
+    _fix_names(declarations, sizes, repeated)
+
     for text in facts:
-        unknown = [name for side in _relation(text, known)[::2] for name in symbols(side) if name not in known]
-        if unknown:
+        if unknown := Vocabulary(graph).unknown_names(text):
             raise UsageError(
                 f"the assumption {text!r} names {str(unknown[0])!r}, which no input has; {_choices(names)}"
             )
-
-    outputs = [_copy(declared) for declared in graph.declared_outputs]
-    for declared in (*declarations.values(), *outputs):
-        for dimension in declared.type.tensor_type.shape.dim:
-            if dimension.dim_param in sizes:
-                dimension.dim_value = sizes[dimension.dim_param]
-    redirects = {old: _redeclared(old, declared) for old, declared in declarations.items() if declared != old.declared}
     assumptions = [*model.assumptions, *facts]
     if assumptions:
         # They may name a dimension that is a number from now on.
-        assumptions += [f'"{name.replace(chr(34), chr(34) * 2)}" == {size}' for name, size in sizes.items()]
-    header = Header(assumptions=tuple(dict.fromkeys(assumptions)) if assumptions else None)
-    if redirects:
-        header.inputs = [redirects.get(value, value) for value in graph.inputs]
-        for value, declared in zip(graph.outputs, outputs):
-            declared.name = value.name
-        header.outputs = list(zip(graph.outputs, outputs))
-    return Patch("fix_inputs", graph, redirects, header=header) if redirects or facts else None
-
-
-def _copy(declared: ValueInfoProto) -> ValueInfoProto:
-    copy = ValueInfoProto()
-    copy.CopyFrom(declared)
-    return copy
-
-
-def _redeclared(old: Value, declared: ValueInfoProto) -> Value:
-    new = Value(old.name, old.graph)
-    new.declared = declared
-    return new
+        assumptions += [f"{quoted(name)} == {size}" for name, size in sizes.items()]
+    changed = {value: declared for value, declared in declarations.items() if declared != value.declared}
+    header = Header(
+        assumptions=tuple(dict.fromkeys(assumptions)) or None,
+        inputs=list(graph.inputs) if changed else None,
+        declarations=changed,
+    )
+    return Patch("fix_inputs", graph, {}, header=header) if changed or facts else None
 
 
 def _choices(names: Iterable[str]) -> str:
@@ -93,9 +77,11 @@ def _checked(size: object, what: str) -> int:
     return int(size)
 
 
-def _fix_shape(declared: ValueInfoProto, shape: Sequence[int], sizes: dict[str, int]) -> None:
-    """Write the shape into the declaration, and the sizes of its named dimensions into `sizes`."""
-    name, tensor = declared.name, declared.type.tensor_type
+def _fix_shape(
+    value: Value, declared: ValueInfoProto, shape: Sequence[int], sizes: dict[str, int], repeated: Container[str]
+) -> None:
+    """Write the shape into the declaration, and the sizes of the names that are promises into `sizes`."""
+    name, tensor = value.name, declared.type.tensor_type
     if not declared.type.HasField("tensor_type"):
         raise UsageError(f"input {name!r} is no tensor, so it has no shape to fix")
     if isinstance(shape, str) or not isinstance(shape, Iterable):
@@ -108,36 +94,26 @@ def _fix_shape(declared: ValueInfoProto, shape: Sequence[int], sizes: dict[str, 
         size = _checked(given, f"axis {axis} of input {name!r}")
         if is_fixed(dimension) and dimension.dim_value != size:
             raise UsageError(f"axis {axis} of input {name!r} is fixed at {dimension.dim_value}, so it cannot be {size}")
-        if (label := name_of(dimension)) and sizes.setdefault(label, size) != size:
+        if (label := name_of(dimension)) and label not in repeated and sizes.setdefault(label, size) != size:
             raise UsageError(f"dimension {label!r} cannot be both {sizes[label]} and {size}, as in input {name!r}")
         dimension.dim_value = size
+    if (default := default_shape(value)) not in (None, tuple(shape)):
+        raise UsageError(f"input {name!r} has a default of the shape {list(default or ())}, so it can have no other")
 
 
-def _input_symbols(model: Model) -> dict[Expr, None]:
-    shapes = [input_type(value).shape or () for value in model.graph.inputs]
-    return {size: None for shape in shapes for size in shape if isinstance(size, Expr)}
-
-
-def _relation(text: str, known: Iterable[Expr]) -> tuple[Dim, str, Dim]:
-    signs = [match for match in re.finditer(_RELATION, text) if match[2]]
-    if len(signs) != 1:
-        raise UsageError(f"the assumption {text!r} must have exactly one of ==, >=, <=, > and <")
-    try:
-        return parse(text[: signs[0].start()], known), signs[0][2], parse(text[signs[0].end() :], known)
-    except ExpressionError as error:
-        raise UsageError(f"in the assumption {text!r}: {error}") from None
-
-
-def assumed(facts: Facts, model: Model) -> Facts:
-    """The facts with the model's assumptions."""
-    known = _input_symbols(model) if model.assumptions else {}
-    for text in model.assumptions:
-        left, sign, right = _relation(text, known)
-        try:
-            if sign in ("=", "=="):
-                facts = facts.with_equal(left, right)
-            else:
-                facts = facts.with_at_least(left - right if sign[0] == ">" else right - left, int(len(sign) == 1))
-        except (Contradiction, ShapeError) as error:
-            raise ShapeError(f"the assumption {text!r} cannot hold: {error}") from None
-    return facts
+def _fix_names(declarations: Mapping[Value, ValueInfoProto], sizes: Mapping[str, int], repeated: set[str]) -> None:
+    """Put the sizes in the place of their names."""
+    # A name that no input repeats any more would become a promise, which nobody has made.
+    void = repeated.difference(*map(repeated_names, declarations.values()))
+    for value, declared in declarations.items():
+        default = default_shape(value)
+        for axis, dimension in enumerate(dimensions(declared.type)):
+            size = sizes.get(dimension.dim_param)
+            # The items of a sequence may differ, and a default must go on fitting its input.
+            can_be_fixed = not declared.type.HasField("sequence_type") and (
+                default is None or default[axis : axis + 1] == (size,)
+            )
+            if size is not None and can_be_fixed:
+                dimension.dim_value = size
+            elif size is not None or dimension.dim_param in void:
+                dimension.ClearField("dim_param")

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from onnx import GraphProto, ModelProto, TypeProto
+from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from onnxwright import dim
 from onnxwright.dim import Dim
 from onnxwright.errors import ExpressionError, ShapeError, UsageError
-from onnxwright.ir import Graph, Model, Shape, Type, commit
+from onnxwright.ir import Declarations, Graph, Model, Shape, Type, commit
 from onnxwright.ops.registry import ShapeRule
-from onnxwright.serde import load, type_proto
-from onnxwright.serde.types import dimension_names, is_statable
+from onnxwright.serde import load
+from onnxwright.serde.types import dimension_names
+from onnxwright.shapes.declared import place
 from onnxwright.shapes.inference import Inference
 from onnxwright.shapes.inputs import fix_inputs
+from onnxwright.shapes.policy import declare
 
 
 class ShapeInference:
@@ -32,7 +34,7 @@ class ShapeInference:
 
     def __init__(self) -> None:
         self._rules: dict[str, ShapeRule] = {}
-        self._model: Model | None = None
+        self._inference: Inference | None = None
 
     def register(self, domain: str, op_type: str, rule: ShapeRule) -> None:
         """Use `rule` for an operator in later runs. It takes a `Call`, and returns a type for each output."""
@@ -47,19 +49,25 @@ class ShapeInference:
         assume: Iterable[str] | None = None,
     ) -> None:
         """Infer a model, which is not changed. Its weights are not read."""
-        self._model = None
+        self._inference = None
         loaded = load(model)
         if patch := fix_inputs(loaded, dims, shapes, assume):
             commit(loaded, patch)
-        Inference(loaded, dict(self._rules)).run()
-        self._model = loaded
+        inference = Inference(loaded, dict(self._rules))
+        inference.run()
+        inference.settle_disputes()
+        self._inference = inference
 
     @property
     def model(self) -> Model:
         """The model of the last run, with its inputs fixed and a type on each value."""
-        if self._model is None:
+        return self._last_run.model
+
+    @property
+    def _last_run(self) -> Inference:
+        if self._inference is None:
             raise UsageError("call run_model first")
-        return self._model
+        return self._inference
 
     def type_of(self, name: str) -> Type:
         """All that is known of a value."""
@@ -90,23 +98,26 @@ class ShapeInference:
         return known.shape
 
     def evaluate_shape(self, name: str, dimensions: Mapping[str, int]) -> tuple[int, ...]:
-        """The shape for given input sizes. An unnamed input dimension goes by its place, as in `image[2]`."""
+        """The shape for given input sizes. An anonymous input dimension goes by its place, as in `image[2]`."""
+        by_place = {
+            place(value, axis): dimensions[label]
+            for value in self.model.graph.inputs
+            for axis, label in enumerate(dimension_names(value.declared.type) if value.declared else ())
+            if label in dimensions
+        }
         try:
-            return tuple(_evaluate(size, dimensions) for size in self.get_expressions(name))
+            return tuple(_evaluate(size, {**by_place, **dimensions}) for size in self.get_expressions(name))
         except ExpressionError as error:
             raise ShapeError(f"cannot evaluate the shape of {name!r}: {error}") from None
 
     def update_shapes(self, model: ModelProto) -> None:
         """Replace the shape notes of the model that was inferred. Its inputs and outputs keep their dimension names."""
-        inputs = [value.declared for value in self.model.graph.inputs if value.declared is not None]
-        by_name = {declared.name: declared for declared in inputs}
-        for declared in model.graph.input:
-            if declared.name in by_name:
-                declared.type.CopyFrom(by_name[declared.name].type)
-        for declared, fixed in zip(model.graph.output, self.model.graph.declared_outputs):
-            declared.type.CopyFrom(fixed.type)
-        taken = {name for declared in (*inputs, *model.graph.output) for name in dimension_names(declared.type)}
-        _write_notes(model.graph, self.model.graph, taken)
+        inference = self._last_run
+        if inference.exposure.disputed:
+            inference.run()
+        declarations = declare(self.model, inference.exposure, for_people=True)
+        inference.settle_disputes()
+        _write(model.graph, self.model.graph, declarations)
 
 
 def _evaluate(size: Dim, dimensions: Mapping[str, int]) -> int:
@@ -121,10 +132,14 @@ def _evaluate(size: Dim, dimensions: Mapping[str, int]) -> int:
     return dim.evaluate(size, values)
 
 
-def _write_notes(proto: GraphProto, graph: Graph, taken: set[str]) -> None:
+def _write(proto: GraphProto, graph: Graph, declarations: Declarations) -> None:
     """Nodes are paired through the protos that they were read from, since a body's names need not be unique."""
     nodes = {tuple(node.source.output): node for node in graph.nodes if node.source is not None}
-    outputs = {declared.name for declared in proto.output}
+    inputs = {value.declared.name: declarations.values[value] for value in graph.inputs if value.declared}
+    for declared in proto.input:
+        _retype(declared, inputs.get(declared.name, declared))
+    for declared, revised in zip(proto.output, declarations.outputs[graph]):
+        _retype(declared, revised)
     older = {note.name: note for note in proto.value_info}
     del proto.value_info[:]
     for node_proto in proto.node:
@@ -132,29 +147,15 @@ def _write_notes(proto: GraphProto, graph: Graph, taken: set[str]) -> None:
         if node is None:
             raise UsageError(f"this is not the model that was inferred: that has no {node_proto.op_type} node like it")
         for name, value in zip(node_proto.output, node.outputs):
-            if value is not None and name not in outputs and is_statable(value.type):
-                note = proto.value_info.add()
-                if name in older:
-                    note.CopyFrom(older[name])
-                note.name = name
-                note.type.CopyFrom(type_proto(value.type, taken))
+            if value is not None and value in declarations.values:
+                proto.value_info.append(older.get(name, ValueInfoProto(name=name)))
+                _retype(proto.value_info[-1], declarations.values[value])
         for attribute in node_proto.attribute:
             bodies = [body for body in node.bodies if body.attribute == attribute.name]
             for body_proto, body in zip(attribute.graphs or [attribute.g], bodies):
-                _write_notes(body_proto, body, taken)
-    for declared, value in zip(proto.output, graph.outputs):
-        if is_statable(value.type) and graph.owner is None:
-            _complete(declared.type, type_proto(value.type, taken))
+                _write(body_proto, body, declarations)
 
 
-def _complete(declared: TypeProto, inferred: TypeProto) -> None:
-    """Fill in what the declaration of an output leaves open."""
-    old, new = declared.tensor_type.shape.dim, inferred.tensor_type.shape.dim
-    if not inferred.tensor_type.HasField("shape"):
-        return
-    if not declared.tensor_type.HasField("shape") or len(old) != len(new):
-        declared.CopyFrom(inferred)
-        return
-    for dimension, found in zip(old, new):
-        if not dimension.dim_param and found.WhichOneof("value"):
-            dimension.CopyFrom(found)
+def _retype(declared: ValueInfoProto, revised: ValueInfoProto) -> None:
+    if declared.type != revised.type:
+        declared.type.CopyFrom(revised.type)

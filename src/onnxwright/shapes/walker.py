@@ -18,7 +18,8 @@ from onnxwright.ops.registry import ShapeRule, find_shape_rule
 from onnxwright.ops.schemas import is_understood
 from onnxwright.serde import find_function, instantiate
 from onnxwright.shapes.declared import noted_type
-from onnxwright.shapes.fallback import ask_onnx, element_types
+from onnxwright.shapes.exposure import Exposure
+from onnxwright.shapes.fallback import ask_onnx, element_types, opened_disputes
 
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div"})
 
@@ -54,9 +55,11 @@ class Outcome(NamedTuple):
 
 
 class Walker:
-    def __init__(self, model: Model, rules: Mapping[str, ShapeRule]) -> None:
+    def __init__(self, model: Model, rules: Mapping[str, ShapeRule], asks_onnx: bool) -> None:
         self.model = model
         self.rules = rules
+        self.asks_onnx = asks_onnx
+        self.exposure = Exposure(model)
         self.opsets = {i.domain: i.version for function in model.functions for i in function.opset_import}
         self.opsets.update(model.opsets)
         self.facts: dict[Graph, Facts] = {}
@@ -81,7 +84,8 @@ class Walker:
             assert value.const is not None
             value.type = constant_type(value.const)
         for value, sparse in graph.sparse.items():
-            value.type = tensor_type(sparse.values.data_type, tuple(sparse.dims))
+            if value.declared is None:  # Otherwise it is only the default of an input.
+                value.type = tensor_type(sparse.values.data_type, tuple(sparse.dims))
         self.impossible.discard(graph)
         facts = self.facts[graph] = self.walk(graph.ordered(), facts, graph)
         return facts
@@ -164,7 +168,9 @@ class Walker:
             return self._call_function(node, call)
         rule = self.rules[node.op] if is_custom else find_shape_rule(node.op)
         if rule is None:
-            return self._call_function(node, call) if find_function(self.model, node) else ask_onnx(node, call)
+            return (
+                self._call_function(node, call) if find_function(self.model, node) else ask_onnx(node, call, call.fresh)
+            )
         try:
             try:
                 types = rule(call)
@@ -177,7 +183,13 @@ class Walker:
             if is_custom:
                 raise
             return element_types(node, call.inputs, call.opset)
-        return (types,) if isinstance(types, Type) else types[: len(node.outputs)]
+        types = (types,) if isinstance(types, Type) else types[: len(node.outputs)]
+        if call.is_contested and self.asks_onnx and (opened := opened_disputes(node, call, types)):
+            if not self._supposing:
+                self.exposure.disputed.add(node)
+            self.new_symbol()  # Like any outcome with a symbol of its own, this one then stays out of the memo.
+            return opened
+        return types
 
     def _shortened(self, known: Type) -> Type:
         """With a symbol for each formula, so that inference goes on past one that has grown too large."""

@@ -15,7 +15,7 @@ from onnx import SequenceProto, numpy_helper
 from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
 from onnxwright.ir import Graph, Value, dtype_of
-from onnxwright.shapes.declared import input_type
+from onnxwright.shapes.declared import default_shape, noted_type
 from onnxwright.verify.runtime import Feeds
 
 _One: TypeAlias = Feeds | str | os.PathLike[str]
@@ -37,7 +37,7 @@ def read_inputs(given: Inputs, graph: Graph) -> list[Feeds]:
 
 
 def _read(path: Path, graph: Graph) -> list[Feeds]:
-    required = [value for value in graph.inputs if value not in graph.defaults]
+    required = [value for value in graph.inputs if default_shape(value) is None]
     try:
         if path.is_dir():
             folders = sorted(filter(Path.is_dir, path.glob("test_data_set*"))) or [path]
@@ -64,7 +64,7 @@ def _read_folder(folder: Path, required: Sequence[Value], graph: Graph) -> Itera
         raise UsageError(f"{folder.name!r} has no input_0.pb")
     for place, path in sorted(files.items()):
         expected = required[place] if place < len(required) else None
-        if expected is not None and input_type(expected).kind == "sequence":
+        if expected is not None and noted_type(expected).kind == "sequence":
             yield expected.name, numpy_helper.to_list(SequenceProto.FromString(path.read_bytes()))
         else:
             tensor = onnx.load_tensor(path)
@@ -78,14 +78,14 @@ def _fit(arrays: Feeds, graph: Graph) -> Feeds:
     for value in graph.inputs:
         if value.name in arrays:
             feeds[value.name] = _converted(arrays[value.name], value)
-        elif value not in graph.defaults and input_type(value).kind != "optional":
+        elif default_shape(value) is None and noted_type(value).kind != "optional":
             raise UsageError(f"there is no array for the input {value.name!r}{suggest(value.name, map(str, arrays))}")
     return feeds
 
 
 def _converted(given: Any, value: Value) -> Any:
     """NumPy's default types are wider than most models' inputs, so a conversion that keeps the numbers is made."""
-    declared = input_type(value)
+    declared = noted_type(value)
     if not declared.elem_type:
         return given
     array, dtype = np.asarray(given), dtype_of(declared.elem_type)

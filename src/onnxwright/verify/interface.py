@@ -10,11 +10,11 @@ from onnx import ValueInfoProto
 
 from onnxwright.ir import Graph, Type
 from onnxwright.log.steps import describe_type
-from onnxwright.shapes.declared import from_proto, input_type
+from onnxwright.shapes.declared import default_shape, from_proto, input_types
 
 
 def _declared(graph: Graph) -> Iterator[list[tuple[str, Type]]]:
-    yield [(value.name, input_type(value)) for value in graph.inputs]
+    yield [(value.name, known) for value, known in input_types(graph).items()]
     yield [(value.name, from_proto(info.type, None)) for value, info in zip(graph.outputs, graph.declared_outputs)]
 
 
@@ -27,7 +27,7 @@ def interface_difference(source: Graph, result: Graph) -> str:
                 return f"{side} {place} is {names[0]}, not {names[1]}"
             if _conflict(want[1], got[1]):
                 return f"the {side} {want[0]!r} is {describe_type(got[1])}, not {describe_type(want[1])}"
-    optional = [{value.name for value in graph.defaults} for graph in (source, result)]
+    optional = [{each.name for each in graph.inputs if default_shape(each) is not None} for graph in (source, result)]
     lost = sorted(optional[0] - optional[1])
     return f"the input {lost[0]!r} has lost its default" if lost else ""
 
@@ -45,8 +45,7 @@ def _conflict(want: Type, got: Type) -> bool:
 
 def narrowed_input(source: Graph, result: Graph) -> str:
     """Empty if the result takes each size that the source takes."""
-    for old, new in zip(source.inputs, result.inputs):
-        want, got = input_type(old), input_type(new)
+    for (old, want), got in zip(input_types(source).items(), input_types(result).values()):
         if any(isinstance(b, int) and not isinstance(a, int) for a, b in zip(want.shape or (), got.shape or ())):
             return f"the input {old.name!r} is {describe_type(got)}, not {describe_type(want)}"
     return ""

@@ -77,6 +77,7 @@ def conv_transpose(call: Call) -> Type:
     x, w = _operands(call, 1)
     call.require_equal(x[1], w[0])
     count = len(x) - 2
+    call.is_contested = _pads_to_same(call) or "output_shape" in call.attrs
     sizes = list(call.attrs.get("output_shape", ())[-count:])
     if not sizes:
         for size, window, extra in zip(x[2:], windows(call, w[2:]), call.attrs.get("output_padding") or (0,) * count):
@@ -116,7 +117,9 @@ def _pooled(call: Call, size: Dim, window: Window) -> Dim:
 
 @shape_rule("AveragePool", "LpPool", "MaxPool")
 def pool(call: Call) -> list[Type]:
-    shape = pooled(call, call.shape(0, len(call.attrs["kernel_shape"]) + 2))
+    x = call.shape(0, len(call.attrs["kernel_shape"]) + 2)
+    call.is_contested = any(isinstance(size, int) for size in x[2:])
+    shape = pooled(call, x)
     return [tensor_type(call.elem_type, shape), tensor_type(INT64, shape)]
 
 

@@ -21,6 +21,7 @@ def resize(call: Call) -> Type:
     shape = list(call.shape())
     axes = [call.axis(axis, len(shape)) for axis in call.attrs.get("axes") or range(len(shape))]
     old = [shape[axis] for axis in axes]
+    call.is_contested = any(isinstance(size, int) for size in old)
     try:
         sizes = _resized(call, old)
     except Unknown:

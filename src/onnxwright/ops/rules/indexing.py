@@ -102,6 +102,7 @@ def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) 
         first = call.maximum(_position(call, start, size), 0)
         last = size if end in _TO_THE_END else call.minimum(_position(call, end, size), size)
         return first, dims.ceil_div(call.maximum(last - first, 0), step)
+    call.is_contested |= isinstance(size, int)
     if end in _TO_THE_END:
         return None, call.fresh()  # onnxruntime takes everything, and the specification nothing.
     first = call.minimum(call.maximum(_position(call, start, size), 0), size - 1)
@@ -151,6 +152,7 @@ def top_k(call: Call) -> list[Type]:
 def non_zero(call: Call) -> Type:
     shape = call.input().shape
     # For a scalar, the specification gives no rows and onnxruntime one.
+    call.is_contested = shape == ()
     return tensor_type(INT64, (len(shape) if shape else call.fresh(), call.fresh()))
 
 

@@ -58,6 +58,7 @@ def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
     first = shapes[0]
     others = [i for i in range(len(first)) if i != axis]
     live = [shape for shape in shapes if 0 not in shape]
+    call.is_contested = call.op == "Concat" and len(live) < len(shapes)  # onnx checks empty inputs too.
     for i in others:
         numbers = list(dict.fromkeys([shape[i] for shape in live if isinstance(shape[i], int)]))
         if len(numbers) > 1:
