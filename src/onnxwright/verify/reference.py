@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -30,6 +31,9 @@ _MEANINGLESS = 0.5
 """Where rounding alone gives an error of this size, a wrong result would look the same."""
 _FETCHABLE = range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
 """The element types that onnxruntime gives to NumPy."""
+_FRAGILE = "with onnxruntime's optimizations on, both models fail or give other values, so that was not judged"
+
+_Outcome: TypeAlias = dict[str, Any] | RunFailure
 
 
 class Reference:
@@ -69,6 +73,7 @@ class Reference:
         self._random = set(probes.random_nodes(self._model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
         self._noises: dict[frozenset[str], list[dict[str, Gap]]] = {}
+        self._deployed_source: dict[frozenset[str], list[_Outcome]] = {}
 
     def compare(self, path: Path, locate: bool = True) -> Verdict:
         """With `locate`, a failure names the first tensor that differs, which takes a further run of each model."""
@@ -114,9 +119,47 @@ class Reference:
             notes.append(f"the source amplifies rounding too much to compare {where}")
         if not values:
             raise CheckError("nothing was compared: the source's outputs are empty or not finite on these inputs")
+        if (failure := self._compare_deployed(path, model, shared, notes)) is not None:
+            return replace(failure, values=values)
         if noise:
             notes.append(f"the source amplifies rounding: it differs from itself by {noise:.1e}, so more is allowed")
         return Verdict("", list(map(describe, self.feeds)), values, largest, self.tolerance, notes)
+
+    def _compare_deployed(
+        self, path: Path, model: LoadedModel, shared: frozenset[str], notes: list[str]
+    ) -> Verdict | None:
+        """With the runtime's optimizations on, the result must survive whatever the source survives."""
+        for index, (wanted, found) in enumerate(zip(self._expected(shared), self._deployed(path, model, shared))):
+            for name, want in wanted.items():
+                tolerance = self._tolerances[name]
+                if not (gap := _gap(want, found, name)).exceeds(tolerance):
+                    continue
+                if shared not in self._deployed_source:
+                    self._deployed_source[shared] = self._deployed(self._path, self._model, shared)
+                own = self._deployed_source[shared][index]
+                fails = isinstance(found, RunFailure)
+                if isinstance(own, RunFailure) or (not fails and _gap(want, own, name).exceeds(tolerance)):
+                    if _FRAGILE not in notes:
+                        notes.append(_FRAGILE)
+                elif self._is_strict or fails or not gap.is_like(self._noise(shared)[index][name]):
+                    problem = gap.text if fails else f"the output {name!r} {gap.describe(tolerance)}"
+                    problem = f"with onnxruntime's optimizations on, {problem}"
+                    return Verdict(problem, [describe(self.feeds[index])], 0, gap.error, tolerance, notes)
+        return None
+
+    def _deployed(self, path: Path, model: LoadedModel, shared: frozenset[str]) -> list[_Outcome]:
+        """One for each set of inputs."""
+        outcomes: list[_Outcome] = []
+        try:
+            with self._session(path, model, shared, optimized=True) as runner:
+                for feeds in self.feeds:
+                    try:
+                        outcomes.append(runner.run(feeds))
+                    except RunFailure as failure:
+                        outcomes.append(failure)
+        except RunFailure as failure:
+            return [failure] * len(self.feeds)
+        return outcomes
 
     def _run(
         self,
@@ -128,7 +171,20 @@ class Reference:
         optimized: bool = False,
         rounded_to: int = 0,
     ) -> Iterator[dict[str, Any]]:
-        """In a new session, in which seeded operators start their streams anew."""
+        with self._session(path, model, shared, exposed, optimized, rounded_to) as runner:
+            yield from map(runner.run, feeds or self.feeds)
+
+    @contextmanager
+    def _session(
+        self,
+        path: Path,
+        model: LoadedModel,
+        shared: frozenset[str],
+        exposed: Iterable[str] = (),
+        optimized: bool = False,
+        rounded_to: int = 0,
+    ) -> Iterator[Runner]:
+        """A new one, in which seeded operators start their streams anew."""
         subject: Path | Model = path
         if self._random or exposed or rounded_to:
             subject = model.reload()
@@ -137,8 +193,7 @@ class Reference:
             if rounded_to:
                 probes.round_weights(subject, rounded_to)
         with on_disk(subject) as file:
-            runner = Runner(file, optimized)
-            yield from map(runner.run, feeds or self.feeds)
+            yield Runner(file, optimized)
 
     def _expected(self, shared: frozenset[str]) -> list[dict[str, Any]]:
         if not self._random:
@@ -194,6 +249,12 @@ class Reference:
         if namesake is None or namesake.graph is not self._model.graph or value.graph is not model.graph:
             return False
         return namesake.type.elem_type in _FETCHABLE and value.producer is not None and value.const is None
+
+
+def _gap(want: Any, outcome: _Outcome, name: str) -> Gap:
+    if isinstance(outcome, RunFailure):
+        return Gap(inf, f"the result does not run: {outcome}")
+    return measure(want, outcome[name])
 
 
 def _nudged(feeds: Feeds, seed: int, rounded_to: int) -> Feeds:

@@ -9,7 +9,7 @@ from random import Random
 from typing import NamedTuple
 
 from onnxwright.build import GraphBuilder
-from onnxwright.dim import Dim, Expr, evaluate, symbols, terms
+from onnxwright.dim import Dim, Expr, evaluate, is_anonymous, symbols, terms
 from onnxwright.dim.expr import inner_atoms
 from onnxwright.errors import ExpressionError
 
@@ -24,6 +24,8 @@ class Style(NamedTuple):
     """Whether to try a prompt with no past, where the model has one."""
     roomy: bool = False
     """Whether to grow the sizes until strides leave more than one element, so that each weight has an effect."""
+    apart: bool = False
+    """Whether each anonymous dimension gets a size of its own, as far as the model takes that."""
 
 
 STYLES = (
@@ -31,6 +33,7 @@ STYLES = (
     Style(1, (32, 64, 48), roomy=True),
     Style(3, (40, 24, 56), empty_cache=True),
     Style(1, (1,)),
+    Style(2, (13, 19, 11, 17), apart=True),
 )
 
 _USUAL = (64, 32, 256, 512, 128, 224, 48, 16, 96, 8, 4, 2, 1, 3, 384, 576, 640, 1024, 3000, 4096, 16000)
@@ -75,6 +78,9 @@ class SizeSearch:
         yield from repeats
 
     def _distinct(self, style: Style) -> Iterator[Sizes]:
+        if style.apart:
+            yield from self._apart(style)
+            return
         wished, seen = set(), set()
         for turn, wish in enumerate(self._wishes(style)):
             if (key := tuple(wish.values())) in wished and not self._ties:
@@ -83,6 +89,20 @@ class SizeSearch:
             sizes = self._repaired(wish, tied=turn < len(_USUAL) or turn % 2 == 0)
             if sizes is not None and (key := tuple(sizes.values())) not in seen:
                 seen.add(key)
+                yield sizes
+
+    def _apart(self, style: Style) -> Iterator[Sizes]:
+        """The other styles give all inputs one batch, and tie sizes that meet in a broadcast. Nothing promises that."""
+        anonymous = [name for name in self._symbols if is_anonymous(name) and name not in self._fixed]
+        if len(anonymous) < 2:
+            return
+        wish = next(self._wishes(style))
+        leading = [name for name in anonymous if name in self._leading]
+        wish |= {name: style.others[0] + 2 * index for index, name in enumerate(anonymous)}
+        wish |= {name: style.batch + index for index, name in enumerate(leading)}
+        # Sizes that meet in a broadcast can differ only if one is 1.
+        for wished in (wish | {name: 1 for name in anonymous if name in self._ties}, wish):
+            if (sizes := self._repaired(wished, tied=False)) is not None:
                 yield sizes
 
     def _find_ties(self) -> dict[Expr, Dim]:
