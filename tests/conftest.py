@@ -4,6 +4,7 @@ import os
 import re
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ONNXWRIGHT_STRICT", "1")
 
 import onnx
 import onnxruntime

@@ -1,5 +1,7 @@
 """Every exception that users can see. Each message is one line that names the cause."""
 
+import os
+
 
 class OnnxwrightError(Exception):
     """The base of all errors that onnxwright raises."""
@@ -101,3 +103,12 @@ def require(condition: object, reason: str) -> None:
     """Decline unless the condition holds. The reason, which the report counts, says what is the case instead."""
     if not condition:
         raise Declined(reason)
+
+
+def tolerate(error: Exception) -> None:
+    """Called where a fault of our own can be survived, by leaving that part of the model alone.
+
+    With `ONNXWRIGHT_STRICT=1` in the environment, as in the tests, the fault is raised instead.
+    """
+    if os.environ.get("ONNXWRIGHT_STRICT") == "1":
+        raise AssertionError(f"a fault of onnxwright's own: {error!r}") from error

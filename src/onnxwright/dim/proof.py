@@ -18,8 +18,11 @@ from onnxwright.dim.expr import (
 from onnxwright.dim.polynomial import content, exact_div, split, top_atoms
 from onnxwright.errors import LimitError
 
-_STEPS = 40
-"""How many atoms one search may eliminate. Past that it settles for the bound that it has."""
+_WORK = 200
+"""How many parts of expressions one search may go through. Past that it settles for the bound that it has.
+
+Each step takes time in proportion to the length of its expression, so this bounds the time of any proof.
+"""
 _TRIES = 4
 """How many atoms one step may look at, to find one whose slope has a known sign."""
 _ENDLESS = 2**63 - 2**32
@@ -33,16 +36,16 @@ class _Search:
     """Bounds a polynomial from below by replacing its atoms, outermost first, with what their operands say."""
 
     def __init__(self) -> None:
-        self.steps = _STEPS
+        self.work = _WORK
 
     def lowest(self, dim: Dim, goal: int) -> int:
         """A lower bound of `dim`. The search ends early at one that reaches `goal`."""
         if not isinstance(dim, Expr):
             return dim
         best = dim.low
-        if best >= goal or self.steps <= 0 or _has_exact_interval(dim):
+        if best >= goal or self.work < dim.length or _has_exact_interval(dim):
             return best
-        self.steps -= 1
+        self.work -= dim.length
         for cases, scale in self._estimates(dim):
             reached = goal * scale - scale + 1
             for case in cases:

@@ -14,6 +14,9 @@ from onnxwright.ops.spelling import input_index
 
 MAX_RANK = 64
 
+MAX_SIZE_LENGTH = 64
+"""The most parts that inference follows in the size of an axis. Proofs on longer ones are slow, and seldom succeed."""
+
 
 class Unknown(Exception):
     """Too little is known for a rule to go on. The outputs then get their element types alone."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from onnxwright.dim import Dim, Expr, exact_div, is_anonymous, prove_ge, prove_ne, solve, substitute, symbols
+from onnxwright.dim import Dim, Expr, evaluate, exact_div, is_anonymous, prove_ge, prove_ne, solve, substitute, symbols
+from onnxwright.dim.expr import length
 from onnxwright.errors import ExpressionError, ShapeError
 from onnxwright.ir import Type, container_type, tensor_type
 
 MAX_FACTS = 256
 """Learning a fact copies the others, so later ones are let go. That loses precision alone."""
 
+_SHORT = 8
 _SEARCHED = 2048
 """How many sizes are tried for the least one that meets a condition."""
 
@@ -78,7 +80,17 @@ class Facts:
         return any(symbols(known) == names and prove_ge(gap, known) for known in self.holding)
 
     def proves_ne(self, a: Dim, b: Dim) -> bool:
+        if length(a) + length(b) > _SHORT and self._agree_when_small(a, b):
+            return False
         return prove_ne(a, b) or self.proves_ge(a, b + 1) or self.proves_ge(b, a + 1)
+
+    def _agree_when_small(self, a: Dim, b: Dim) -> bool:
+        """One counterexample spares the four searches for a proof that two long sizes differ."""
+        point = {name: self.least.get(name, 0) or 1 for name in (*symbols(a), *symbols(b))}
+        try:
+            return evaluate(a, point) == evaluate(b, point)
+        except ExpressionError:
+            return False
 
     def is_positive_above_least(self, size: Dim, names: Iterable[Expr]) -> bool:
         """Whether a size is positive wherever each of these symbols is above its lower bound."""

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 from onnx import TensorProto
 
-from onnxwright.errors import BuildError, LimitError
+from onnxwright.errors import BuildError, LimitError, tolerate
 from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
 from onnxwright.ops.defined import is_defined
 from onnxwright.ops.element_types import FLOATS, HALF_FLOATS, INTEGERS
@@ -65,7 +65,9 @@ def fold(
         if (exact and not _is_exact(call)) or not is_defined(call):
             return None
         results = _compute(call, output_types)
-    except (*KERNEL_ERRORS, BuildError, LimitError):
+    except (*KERNEL_ERRORS, BuildError, LimitError) as error:
+        if isinstance(error, AttributeError | KeyError | TypeError):  # Bad values raise the others.
+            tolerate(error)
         return None
     return results if results and len(results) == len(output_types) and all(map(_fits, results, output_types)) else None
 

@@ -17,6 +17,7 @@ from onnxwright.errors import (
     PatternError,
     ShapeError,
     UnsupportedError,
+    tolerate,
 )
 from onnxwright.ir import Change, Node, Value
 from onnxwright.rewrite.admission import Effects
@@ -84,11 +85,17 @@ class Attempt:
         except _MISFITS as error:
             if not pattern.is_standard:
                 raise PatternError(f"pattern {pattern.name} on {root}: {error}") from error
+            if root.graph.owner is None and not isinstance(error, ShapeError):
+                tolerate(error)
             self.reject(f"the replacement does not fit: {error}")
         except Exception as error:
-            if pattern.is_standard and isinstance(error, OnnxwrightError):
+            message = f"pattern {pattern.name} raised on {root}: {type(error).__name__}: {error}"
+            if not pattern.is_standard:
+                raise PatternError(message) from error
+            if isinstance(error, OnnxwrightError | MemoryError):
                 raise
-            raise PatternError(f"pattern {pattern.name} raised on {root}: {type(error).__name__}: {error}") from error
+            tolerate(error)
+            self.reject(message)
         return None
 
     def _commit(self, pattern: Pattern, redirects: dict[Value, Value]) -> Any:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from time import perf_counter
 
 from onnxwright.build import GraphBuilder
 from onnxwright.build.nodes import suggest
-from onnxwright.errors import OnnxwrightError, PatternError, UsageError
+from onnxwright.errors import OnnxwrightError, PatternError, UsageError, tolerate
 from onnxwright.ir import Change
 from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite.attempt import Attempt, diagnose
 from onnxwright.rewrite.draft import Draft
 from onnxwright.rewrite.index import Index
-from onnxwright.rewrite.pattern import Pass, Pattern, Rule, Stage, stage_of
+from onnxwright.rewrite.pattern import Pass, Pattern, Rule, Stage, is_standard, stage_of
 from onnxwright.rewrite.report import PatternStatistics, Report
-from onnxwright.rewrite.signature import is_ours
 from onnxwright.rewrite.worklist import Worklist
 from onnxwright.target import Target, default_target
 
@@ -49,23 +47,31 @@ class Engine:
         draft = Draft.of(builder)
         draft.exact, draft.target = self._exact, self._target
         rules = [rule for rule in self._rules.values() if self._obstacle(rule) is None]
-        stages: list[Index] = []
-        for stage in sorted({Stage.MAIN, *map(stage_of, rules)}):
-            stages.append(Index(stage, rules, self._statistics, stages[-1] if stages else None))
         builder.model.observers.append(self._worklist.observe)
         try:
-            for _ in range(MAX_ROUNDS):
-                before = len(builder.rewrites)
-                for index in stages:
-                    if index.stage is not Stage.SETTLED or len(builder.rewrites) == before:
-                        self._run_stage(index)
-                if len(builder.rewrites) == before:
-                    return
-            raise self._looping()
+            while not self._settle(rules):
+                looping = self._looping()
+                rules = [rule for rule in rules if rule.name not in looping]
         finally:
             builder.model.observers.remove(self._worklist.observe)
 
-    def _run_stage(self, index: Index) -> None:
+    def _settle(self, rules: Sequence[Rule]) -> bool:
+        """Run rounds until one changes nothing. False if the rules go on past the budget."""
+        rewrites, self._budget = self._builder.rewrites, 0
+        stages: list[Index] = []
+        for stage in sorted({Stage.MAIN, *map(stage_of, rules)}):
+            stages.append(Index(stage, rules, self._statistics, stages[-1] if stages else None))
+        for _ in range(MAX_ROUNDS):
+            before = len(rewrites)
+            for index in stages:
+                is_due = index.stage is not Stage.SETTLED or len(rewrites) == before
+                if is_due and not self._run_stage(index):
+                    return False
+            if len(rewrites) == before:
+                return True
+        return False
+
+    def _run_stage(self, index: Index) -> bool:
         builder = self._builder
         if index.stage is Stage.MAIN:
             builder.refresh_shapes()
@@ -73,7 +79,7 @@ class Engine:
         for graph_pass in index.passes:
             self._run_pass(graph_pass)
         if index.stage is Stage.PREPARE:
-            return
+            return True
         worklist, attempt = self._worklist, Attempt(Draft.of(builder))
         if index.stage is Stage.MAIN:
             worklist.restart(builder.graph.all_nodes())
@@ -83,7 +89,8 @@ class Engine:
             joining, everything = index.candidates(node)
             change = attempt.first(joining if node in worklist.untouched else everything, node)
             if change is not None and self._is_excessive(change):
-                raise self._looping()
+                return False
+        return True
 
     def _is_excessive(self, change: Change) -> bool:
         is_nested = bool(change.added) and len(change.added[0].position) > MAX_NESTING
@@ -95,7 +102,7 @@ class Engine:
         try:
             graph_pass.run(self._builder)
         except Exception as error:
-            if isinstance(error, OnnxwrightError) and is_ours(type(graph_pass)):
+            if isinstance(error, OnnxwrightError) and is_standard(graph_pass):
                 raise
             raise PatternError(f"pass {graph_pass.name} raised {type(error).__name__}: {error}") from error
         statistics.attempts += 1
@@ -113,9 +120,15 @@ class Engine:
             return f"the operators of opset {opset} are not known"
         return None
 
-    def _looping(self) -> PatternError:
-        recent = Counter(record.pattern_name for record in self._builder.rewrites[-50:])
-        return PatternError(f"rewriting does not end: {' and '.join(sorted(recent))} fire again and again")
+    def _looping(self) -> set[str]:
+        """The rules that keep firing. Each record left a valid model, so ours are dropped. A user's are an error."""
+        names = {record.pattern_name for record in self._builder.rewrites[-50:]}.intersection(self._rules)
+        listed = " and ".join(sorted(names))
+        error = PatternError(f"rewriting does not end: {listed} fire again and again; leave one out with --skip")
+        if not names or not all(is_standard(self._rules[name]) for name in names):
+            raise error
+        tolerate(error)
+        return names
 
     def _why(self, name: str, node_name: str) -> str:
         rule, model = self._rules.get(name), self._builder.model

@@ -90,6 +90,11 @@ class Pattern:
 Rule: TypeAlias = Pattern | Pass
 
 
+def is_standard(rule: Rule) -> bool:
+    """Whether it comes with onnxwright."""
+    return rule.is_standard if isinstance(rule, Pattern) else is_ours(type(rule))
+
+
 def stage_of(rule: Rule) -> Stage:
     return getattr(rule, "stage", Stage.LAYOUT)
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from onnx import TensorProto
 
 from onnxwright.dim import Dim, Expr, anonymous, substitute, symbols
-from onnxwright.errors import ExpressionError, LimitError, ShapeError
+from onnxwright.dim.expr import length
+from onnxwright.errors import ExpressionError, LimitError, ShapeError, tolerate
 from onnxwright.ir import UNKNOWN, Graph, Model, Node, Type, Value, tensor_type
-from onnxwright.ops.call import Call, Unknown
+from onnxwright.ops.call import MAX_SIZE_LENGTH, Call, Unknown
 from onnxwright.ops.contents import constant_type
 from onnxwright.ops.facts import Contradiction, Facts, Forbidden
 from onnxwright.ops.registry import ShapeRule, find_shape_rule
@@ -37,6 +38,10 @@ _MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionEr
 
 def _without_floats(known: Type) -> Type:
     return tensor_type(known.elem_type, known.shape) if known.elem_type == TensorProto.FLOAT else known
+
+
+def _is_long(known: Type) -> bool:
+    return any(length(size) > MAX_SIZE_LENGTH for size in known.shape or ())
 
 
 class BodiesFail(Contradiction):
@@ -156,7 +161,11 @@ class Walker:
 
                 return infer_bodies(self, node, call, understood)
             types = self._call(node, call) if understood or node.op in self.rules else []
-            return Outcome([call.facts.refine(known) for known in types], call.facts, call.doubts)
+            types = [
+                self._shortened(known, MAX_SIZE_LENGTH) if _is_long(known) else known
+                for known in map(call.facts.refine, types)
+            ]
+            return Outcome(types, call.facts, call.doubts)
         except ShapeError as error:
             raise Contradiction(error) from None
         except (ExpressionError, LimitError):
@@ -175,13 +184,14 @@ class Walker:
             try:
                 types = rule(call)
             except LimitError:
-                call.inputs = [known and self._shortened(known) for known in call.inputs]
+                call.inputs = [known and self._shortened(known, 1) for known in call.inputs]
                 types = rule(call)
         except Unknown:
             return element_types(node, call.inputs, call.opset)
-        except _MALFORMED:
+        except _MALFORMED as error:
             if is_custom:
                 raise
+            tolerate(error)
             return element_types(node, call.inputs, call.opset)
         types = (types,) if isinstance(types, Type) else types[: len(node.outputs)]
         if call.is_contested and self.asks_onnx and (opened := opened_disputes(node, call, types)):
@@ -191,11 +201,11 @@ class Walker:
             return opened
         return types
 
-    def _shortened(self, known: Type) -> Type:
-        """With a symbol for each formula, so that inference goes on past one that has grown too large."""
+    def _shortened(self, known: Type, limit: int) -> Type:
+        """With a symbol for each size of more parts than the limit, so that inference goes on, and stays quick."""
         if known.shape is None:
             return known
-        shape = [size if isinstance(size, int) or size.length == 1 else self.new_symbol() for size in known.shape]
+        shape = [size if length(size) <= limit else self.new_symbol() for size in known.shape]
         return tensor_type(known.elem_type, tuple(shape))
 
     def _call_function(self, node: Node, call: Call) -> list[Type]:

@@ -19,8 +19,8 @@ from onnxwright.ops.facts import Forbidden
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.rules.elementwise import common_elem_type
 
-_MAX_CANDIDATES = 16
-"""With more shapes than these that differ off the axis, the size of a concatenation is not worth an expression."""
+_MAX_OPEN_PARTS = 10
+"""Where the shapes that differ off the axis have more unknown parts than this, the result is not worth a formula."""
 
 
 @shape_rule("Concat")
@@ -70,18 +70,17 @@ def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
         )
     if all(_empties_all(call, size, live) or call.is_positive(size) for size in first):
         return first  # If it is empty, so are all.
-    if len(live) > _MAX_CANDIDATES:
-        return tuple(
-            [first[i] if len({shape[i] for shape in shapes}) == 1 else call.fresh() for i in range(len(first))]
-        )
-    result = list(first)
-    for i in others:
-        if any(shape[i] != first[i] for shape in live):
-            offers = [shape[i] * call.step(dims.product(replaced(shape, i))) for shape in live]
-            result[i] = reduce(call.maximum, offers)
-            if not all(map(call.is_positive, replaced(first, i))):
-                result[i] = call.maximum(result[i], first[i] * (1 - result[i]))
-    return tuple(result)
+    return tuple([_size_off_axis(call, first, live, i) if i != axis else 0 for i in range(len(first))])
+
+
+def _size_off_axis(call: Call, first: Shape, live: list[Shape], i: int) -> Dim:
+    """That of any input that has elements, or else that of the first."""
+    if all(shape[i] == first[i] for shape in live):
+        return first[i]
+    if sum(size.length for shape in live for size in shape if not isinstance(size, int)) > _MAX_OPEN_PARTS:
+        return call.fresh()
+    size = reduce(call.maximum, [shape[i] * call.step(dims.product(replaced(shape, i))) for shape in live])
+    return size if all(map(call.is_positive, replaced(first, i))) else call.maximum(size, first[i] * (1 - size))
 
 
 def _empties_all(call: Call, size: Dim, shapes: list[Shape]) -> bool:

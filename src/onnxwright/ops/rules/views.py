@@ -13,7 +13,7 @@ from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.shuffles import common_factors
 
-_MAX_COPIED = 32
+_MAX_COPIED = 10
 """The longest expression for a size that a `Reshape` may copy. In a chain, each would double the one before."""
 
 
