@@ -7,7 +7,7 @@ from onnxwright.api import GraphOptimizer, Result, optimize
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import OnnxwrightError
 from onnxwright.ir import LocalRewriting
-from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, replay, require
+from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Stage, Value, pattern, replay, require
 from onnxwright.serde import Transaction, pretty_onnx
 from onnxwright.shapes import ShapeInference
 
@@ -37,6 +37,7 @@ __all__ = [
     "OnnxwrightError",
     "Result",
     "ShapeInference",
+    "Stage",
     "Transaction",
     "Value",
     "bisect",

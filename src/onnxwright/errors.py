@@ -47,6 +47,10 @@ class PatchError(OnnxwrightError):
     """A change that would leave the graph invalid. Nothing was changed."""
 
 
+class CyclicPatchError(PatchError):
+    """A change after which a node would depend on its own result."""
+
+
 class PatternError(OnnxwrightError):
     """A pattern that is malformed, raises, loops, or changes a value's type or shape."""
 

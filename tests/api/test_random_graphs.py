@@ -13,7 +13,7 @@ NEVER_FIRED = {
     "SimplifyDomainConversion": "it reads marks that only a converter writes; tests/layout has its random graphs",
     "RaiseOpsetForAttention": "its record has the name of the step that it takes, RaiseOpset",
 }
-OPEN_FAULTS = {"an output is wrong as deployed": {"SquareAsPower"}}
+OPEN_FAULTS = {}
 """Faults that are known and not yet mended, by the promise and the rules that break it. The long run reports them."""
 MOST_DISCARDED = 0.12
 MOST_EXCUSED = 0.03
@@ -40,6 +40,6 @@ def test_promises_hold_on_random_graphs():
                 pytest.fail(f"{outcome.fault}: {outcome.detail}\n{case}\nfired: {sorted(outcome.fired)}", pytrace=False)
     print(tally)
     idle = {rule.name for rule in every_rule()} - set(tally.fired) - set(NEVER_FIRED)
-    assert not idle, "give each of these rules an example in tests/patterns/examples, or a reason in NEVER_FIRED"
+    assert not idle, "give each of these rules an example in tests/rules/examples, or a reason in NEVER_FIRED"
     assert tally.discards.total() <= MOST_DISCARDED * tally.cases, tally
     assert sum(tally.discards[reason] for reason in EXCUSES) <= MOST_EXCUSED * tally.cases, tally

@@ -108,13 +108,15 @@ def test_a_moved_guard_hides_the_same(number):
 
 def test_attention_raises_the_opset():
     source = build(ATTENTION, 14)
-    assert "FuseAttention" in targeted(source)
+    for model, opset in ((source, 20), (build(ATTENTION + "y2 = Neg(q)", 14), 23)):
+        result = optimize(model, target="onnxruntime").to_onnx()
+        assert result.opset_import[0].version == opset and "Attention" not in op_types(result)
     for options in ({"exact": True}, {"skip": ["RaiseOpsetForAttention"]}, {"opset": 14}):
         assert optimize(source, target="onnxruntime", **options).to_onnx().opset_import[0].version == 14
 
 
 @pytest.mark.parametrize(
-    "text", [ATTENTION + "y2 = RandomNormalLike(q)", "x: T[n,4]\nw: const T[4,4]\ny = Softmax(MatMul(x, w))"]
+    "text", [ATTENTION + "y2 = Neg(RandomNormalLike(q))", "x: T[n,4]\nw: const T[4,4]\ny = Softmax(MatMul(x, w))"]
 )
 def test_the_opset_stays_if_a_kernel_would_be_missing_or_nothing_gains(text):
     assert optimize(build(text, 14), target="onnxruntime").to_onnx().opset_import[0].version == 14

@@ -128,7 +128,7 @@ def test_what_hides_nan_goes_only_where_it_is_idle(changes, left):
     for change in changes:
         text = text.replace(*change)
     source = build(text, 23)
-    fused = optimize(source).to_onnx()
+    fused = optimize(source, opset=23).to_onnx()
     assert {"Softmax", "IsNaN"} & set(op_types(fused)) == left
     before, after = session(source), session(fused)
     for name, number in product(("raw", "past", "added"), (np.nan, np.inf, -np.inf, 1e18, 1e25)):

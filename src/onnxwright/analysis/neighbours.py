@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnxwright.analysis.parameters import scalar
 from onnxwright.errors import require
 from onnxwright.ir import Node, Value
+from onnxwright.ops.element_types import INTEGERS
 from onnxwright.ops.traits import PURE_ELEMENTWISE, VIEWS
 
 
@@ -92,3 +93,8 @@ def data_inputs(node: Node) -> list[Value]:
 def serves_only(node: Node, root: Node) -> bool:
     """For a node on the way to `root`: whether it is `root`, or has one reader and is in the same graph."""
     return node is root or (node.graph is root.graph and len(node.output.uses) == 1)
+
+
+def is_integer_division(node: Node) -> bool:
+    """Runtimes stop at any divisor of 0 in such a node, even if there is nothing to divide."""
+    return node.op in ("Div", "Mod") and node.output.type.elem_type in INTEGERS

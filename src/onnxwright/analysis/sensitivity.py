@@ -74,6 +74,11 @@ def reaches_divisor(value: Value) -> bool:
     return False
 
 
+def reaches_singularity(value: Value) -> bool:
+    """Whether it is soon divided by, or its logarithm or root is taken, so that a tiny number is far from 0."""
+    return reaches_divisor(value) or any(node.op in ("Log", "Sqrt") for node, _ in _near_readers(value))
+
+
 def require_same_bits(context: Context, node: Node) -> None:
     """For a rewrite that gives an element-wise node operands of other shapes, by which runtimes pick their loop."""
     is_integer = node.output.elem_type in INTEGER_RANGES

@@ -15,7 +15,7 @@ from onnxwright.build.builder import Source
 from onnxwright.errors import UsageError
 from onnxwright.ir import Model
 from onnxwright.ops.schemas import is_understood
-from onnxwright.rewrite.pattern import Pattern, Rule
+from onnxwright.rewrite.pattern import Rule, Stage, stage_of
 from onnxwright.rules import ON_REQUEST, interface
 from onnxwright.rules.layout.borders import set_layouts
 from onnxwright.serde import collection_paused
@@ -122,11 +122,7 @@ def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Ru
         from onnxwright.rules.opset import raise_opset
 
         raise_opset(builder, options.opset)
-        rules += ON_REQUEST
-    for rule in [rule for rule in rules if rule.name == "RaiseOpsetForAttention" and not isinstance(rule, Pattern)]:
-        rules.remove(rule)
-        if options.opset is None and not options.exact and rule.name not in options.skip:
-            rule.run(builder)
+        rules = [*[rule for rule in rules if stage_of(rule) is not Stage.OPSET], *ON_REQUEST]
     if options.dtype:
         from onnxwright.rules.precision import ConvertToFloat16
 

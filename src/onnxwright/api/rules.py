@@ -37,8 +37,15 @@ def select(chosen: Iterable[str | Rule], extra: Iterable[Rule], skip: Iterable[s
         first = rules.setdefault(rule.name, rule)
         if first is not rule and (isinstance(rule, Pattern) or type(first) is not type(rule)):
             raise UsageError(f"two patterns are named {rule.name!r}; give one another with name=")
-    skipped = {rule.name for rule in resolve(skip, [*every_rule(), *rules.values()])} if skip else set()
+    skipped = (
+        {rule.name for rule in resolve(_with_successors(skip), [*every_rule(), *rules.values()])} if skip else set()
+    )
     return [rule for name, rule in rules.items() if name not in skipped]
+
+
+def _with_successors(skip: Iterable[str | Rule]) -> list[str | Rule]:
+    choices = [skip] if isinstance(skip, str) else skip
+    return [new for old in choices for new in (families.SUCCESSORS.get(old, [old]) if isinstance(old, str) else [old])]
 
 
 def own_rules(target: Target, converts: bool = False) -> dict[str, Sequence[Rule]]:

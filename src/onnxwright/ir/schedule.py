@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from onnxwright.errors import PatchError
+from onnxwright.errors import CyclicPatchError, PatchError
 from onnxwright.ir.graph import LAST, NEW, Graph, Node, Position, Value
 
 
@@ -53,7 +53,7 @@ class Schedule:
                         self.constants[read] = None
                 elif positions.get(node, node.position) >= before:
                     if node in waiting:
-                        raise PatchError(f"{node} would depend on its own result")
+                        raise CyclicPatchError(f"{node} would depend on its own result")
                     waiting[node] = reads
                     path.append(node)
                     reads = iter(node.reads())
@@ -74,6 +74,6 @@ class Schedule:
                 before = self.positions.get(owner, owner.position)
                 self.need(value, value.graph, before)
                 if self.positions.get(owner, owner.position) != before:
-                    raise PatchError(f"{owner} would depend on its own result")
+                    raise CyclicPatchError(f"{owner} would depend on its own result")
                 return
         raise PatchError(f"it reads {value.name!r}, which belongs to another subgraph")

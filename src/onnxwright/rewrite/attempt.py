@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxwright.errors import (
     BuildError,
+    CyclicPatchError,
     Declined,
     ExpressionError,
     LimitError,
@@ -85,7 +86,7 @@ class Attempt:
         except _MISFITS as error:
             if not pattern.is_standard:
                 raise PatternError(f"pattern {pattern.name} on {root}: {error}") from error
-            if root.graph.owner is None and not isinstance(error, ShapeError):
+            if root.graph.owner is None and not isinstance(error, CyclicPatchError | ShapeError):
                 tolerate(error)
             self.reject(f"the replacement does not fit: {error}")
         except Exception as error:

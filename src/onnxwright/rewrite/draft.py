@@ -131,15 +131,19 @@ class Draft(Context, NodeMaker):
             admission.check_effects(self, old, effects)
             admission.check_quantization(old, new)
             admission.check_output(self, old, redirects)
-            if reason := self.builder.inference.objection(old, new):
+            if reason := self.builder.inference.objection(old, new) or self.veto(old, new):
                 raise Declined(reason)
-            for veto in self.target.vetoes:
-                if reason := veto(old, new, self.opset, self.exact):
-                    raise Declined(reason)
         if self._made_unsupported:
             admission.check_support(self, redirects)
         if self._made_weights and not effects.grows:
             admission.check_growth(redirects)
+
+    def veto(self, old: Value, new: Value) -> str | None:
+        """Why the target could not take one replacement. A pass that makes many at once leaves that one out."""
+        for veto in self.target.vetoes:
+            if reason := veto(old, new, self.opset, self.exact):
+                return reason
+        return None
 
     def _constant(self, tensor: Tensor) -> Value:
         value = self.pool.value(tensor, self.graph)

@@ -46,7 +46,10 @@ class Engine:
         builder = self._builder
         draft = Draft.of(builder)
         draft.exact, draft.target = self._exact, self._target
-        rules = [rule for rule in self._rules.values() if self._obstacle(rule) is None]
+        for rule in self._rules.values():
+            if stage_of(rule) is Stage.OPSET and not isinstance(rule, Pattern) and self._obstacle(rule) is None:
+                self._run_pass(rule)
+        rules = [rule for rule in self._rules.values() if stage_of(rule) > Stage.OPSET and not self._obstacle(rule)]
         builder.model.observers.append(self._worklist.observe)
         try:
             while not self._settle(rules):

@@ -23,6 +23,8 @@ Outcome: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value] | No
 class Stage(IntEnum):
     """Rules join in by stage, once the earlier ones have nothing left to do. In each, passes come before patterns."""
 
+    OPSET = -1
+    """Once, before the other rules are chosen: for a pass that changes the opset."""
     PREPARE = 0
     """Before shapes are inferred."""
     MAIN = 1

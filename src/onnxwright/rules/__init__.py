@@ -50,15 +50,14 @@ def rules_in(*modules: ModuleType) -> list[Rule]:
 
 CLEANUP = rules_in(functions, constants, nodes)
 
-ON_REQUEST: list[Rule] = [fusion.fuse_non_empty_attention, normalizations.fuse_group_normalization]
-"""The fusions that only `opset=` brings in."""
+ON_REQUEST: list[Rule] = [*rules_in(fusion), normalizations.fuse_group_normalization]
+"""The fusions that only `opset=` brings in, since runtimes and quantizers do not all treat their operators alike."""
 
 _FAMILIES = (
     sizes,
     activations,
     affine,
     arithmetic,
-    fusion,
     grouped_queries,
     operator,
     broadcasts,
@@ -97,3 +96,7 @@ FOR_SPEED = {
     "grouped queries": ("GroupQueries",),
 }
 """The standard rules whose gain depends on the runtime or on the sizes, in groups that win or lose together."""
+
+
+SUCCESSORS: dict[str, tuple[str, ...]] = {"MoveSignToFactor": ("MoveSignIntoTable",)}
+"""Names that `skip` has taken in a release, each with the rules that do its work now."""

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.affine import MAX_CHANNELS
-from onnxwright.analysis.neighbours import made_by, squared
+from onnxwright.analysis.neighbours import made_by, read_by, squared
 from onnxwright.analysis.parameters import scalar
 from onnxwright.ir import dtype_of
 from onnxwright.ops.element_types import IEEE_FLOATS, epsilon
@@ -127,5 +127,10 @@ def scaled_sum_as_mean(op: Draft, root: Node, x: Value, axes: Ints, keep: int, c
 def square_as_power(op: Draft, root: Node, x: Value) -> Value:
     """ReduceMean(x * x) = ReduceMean(Pow(x, 2)), where the target looks for that spelling in a normalization"""
     require(Idiom.SQUARE_AS_POWER in op.target.prefers, "the target does not prefer it")
+    # A runtime that finds this spelling may take any division nearby for that of a normalization.
+    shifted = read_by(root.output, "Add")
+    deviation = shifted and read_by(shifted.output, "Sqrt")
+    quotient = deviation and read_by(deviation.output, "Div")
+    require(deviation and quotient and quotient.inputs == [x, deviation.output], "x is not divided by its deviation")
     require(x.elem_type in IEEE_FLOATS, "a power of integers is computed in floats")
     return op.rebuild(root, op.Pow(x, op.constant(2, x.elem_type)), *root.inputs[1:])

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import TensorProto
 
+from onnxwright.analysis.neighbours import is_integer_division
 from onnxwright.analysis.parameters import scalar
 from onnxwright.analysis.sensitivity import require_same_bits
 from onnxwright.analysis.views import padded
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
-from onnxwright.ops.element_types import INTEGER_RANGES, NUMBERS
+from onnxwright.ops.element_types import NUMBERS
 from onnxwright.ops.traits import BROADCASTING, MOVES_DATA, PURE_ELEMENTWISE
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.matcher import Outline
@@ -20,6 +21,7 @@ from onnxwright.rewrite.views import constant_view
 
 _FILLS = ("Expand", "ConstantOfShape")
 _MAX_DEPTH = 4
+_HIDES_ZERO = "an empty result may hide a division by 0"
 
 
 def _covers(shapes: Iterable[Shape], full: Shape) -> bool:
@@ -119,6 +121,7 @@ def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
         if (compact := _compact(op, value)) is not value:
             changed = [*operands[:index], compact, *operands[index + 1 :]]
             if _covers([operand.shape for operand in changed], root.output.shape):
+                require(not (index and is_integer_division(root)) or scalar(compact), _HIDES_ZERO)
                 require_same_bits(op, root)
                 return op.rebuild(root, *changed)
     return None
@@ -131,8 +134,7 @@ def expand_last(op: Draft, root: Node) -> Value | None:
         fill = value.producer
         if fill is not None and fill.op in _FILLS and fill.graph is root.graph and len(value.uses) == 1:
             require(value.shape == root.output.shape, "more would be written out")
-            is_partial = root.op in ("Div", "Mod") and root.output.elem_type in INTEGER_RANGES
-            require(not is_partial, "an empty result may hide a division by 0")
+            require(not is_integer_division(root), _HIDES_ZERO)
             require(value.elem_type != TensorProto.STRING, "an empty result may hide text that is no number")
             require_same_bits(op, root)
             small = op.rebuild(root, *[_seed(op, fill) if other is value else other for other in root.inputs])

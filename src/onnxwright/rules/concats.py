@@ -13,7 +13,7 @@ from onnxwright.analysis.neighbours import require_not_dequantized
 from onnxwright.analysis.parameters import elements, scalar
 from onnxwright.analysis.slices import Cut, cuts_of, span_of
 from onnxwright.dim import product
-from onnxwright.ir import Type, dtype_of
+from onnxwright.ir import Type
 from onnxwright.ops.traits import VIEWS
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import sliced, viewed
@@ -244,21 +244,3 @@ def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, 
     whole = viewed(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
     made = op.Split(whole, split=[size] * count, axis=axis, outputs=count)
     return {piece: made[index] for index, piece in pieces.items()}
-
-
-@pattern("(turned := Concat(-a, b, axis=axis)) * factor", rounds=True, stage=Stage.LATE)
-def move_sign_to_factor(op: Draft, root: Node, turned: Node, a: Value, b: Value, axis: int, factor: Value) -> Value:
-    """Concat(-a, b) * s = Concat(a, b) * (s * signs), where several products share s
-
-    This is the "rotate half" of rotary embeddings, in which all layers share one table of sines.
-    """
-    op.same_arithmetic = True
-    sizes, dtype = [size for part in (a, b) if isinstance(size := part.shape[axis], int)], dtype_of(a.elem_type)
-    require(axis == a.rank - 1 and dtype.kind == "f", "these are not floats along the last axis")
-    require(len(sizes) == 2 and factor.shape[-1:] == (sum(sizes),), "s would grow")
-    signs = op.constant(np.repeat(np.array([-1, 1], dtype), sizes))
-    require(
-        factor.const or any(node.op == "Mul" and node is not root for node in factor.uses),
-        "no other product shares the factor",
-    )
-    return op.Mul(op.rebuild(turned, a, b), op.Mul(factor, signs))

@@ -51,6 +51,9 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
         require(
             all(op.proves_ge(size, 1) for size in x.shape[2:]), "the image may be empty, which a pool need not take"
         )
+        # A window that is longer than its axis is cut short, and then no longer counts the padding as it would.
+        extents = zip(pad.output.shape[2:], own, own[rank - 2 :], root.attrs["kernel_shape"])
+        require(all(op.proves_ge(size + a + b, taps) for size, a, b, taps in extents), "the kernel may not fit")
         if root.op == "AveragePool":
             require(op.get(root, "count_include_pad") or not any(own), "only some of the padding would count")
             changes["count_include_pad"] = 1

@@ -73,7 +73,7 @@ class FoldKnownSizes(_SizePass):
         made: dict[Type, Value] = {}
         for known in {value.type: None for value in constant}:
             made[known] = op.constant(np.array(known.values, dtype_of(known.elem_type)).reshape(known.shape))
-        return {value: made[value.type] for value in constant}
+        return {value: made[value.type] for value in constant if not op.veto(value, made[value.type])}
 
 
 class _Firsts(dict[tuple[Graph, Type], Value]):

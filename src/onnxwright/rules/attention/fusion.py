@@ -47,8 +47,8 @@ def fuse_attention(op: Draft, root: Node) -> Value:
 def fuse_non_empty_attention(op: Draft, root: Node) -> Value:
     """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask), taking the batch and the lengths not to be 0
 
-    Only `opset=` brings it in. The operator is defined for empty inputs, but a runtime may refuse them. This also fuses
-    float16, whose scores a runtime may keep in float32 only while the block is written out.
+    The operator is defined for empty inputs, but a runtime may refuse them. This also fuses float16, whose
+    scores a runtime may keep in float32 only while the block is written out.
     """
     return _fused(op, root, may_be_empty=True)
 

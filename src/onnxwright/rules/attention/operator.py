@@ -8,6 +8,7 @@ from math import sqrt
 from onnxwright.analysis.heads import HEADS, later_arrangements
 from onnxwright.analysis.neighbours import unscaled, unviewed
 from onnxwright.analysis.views import counted
+from onnxwright.ops.call import replaced
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
 from onnxwright.rules.attention.fusion import require_kernel
 from onnxwright.rules.attention.head_layout import (
@@ -64,6 +65,8 @@ def fold_cache_into_attention(
     require(k is not v and k.graph is v.graph is root.graph, "the cache is not the block's own")
     windows = [root.attrs.get(name, -1) for name in ("left_window_size", "right_window_size")]
     require(not root.attrs.get("is_causal") and windows == [-1, -1], "a past would shift its causal mask or window")
+    for past, new in ((past_k, new_k), (past_v, new_v)):  # A `Concat` takes an empty past in any shape.
+        require(replaced(past.shape, 2) == replaced(new.shape, 2), "the past may have other sizes")
     length = new_k.shape[2]
     require(length == new_v.shape[2], "the keys and the values have different pasts")
     require(length == q.shape[2] or op.proves_ge(length, 1), "there may be no new key")

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
+from onnxwright.analysis.parameters import elements
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
 from onnxwright.ops.schemas import find_schema
@@ -168,8 +169,31 @@ def _resize_from_11(op: Respelling, node: Node) -> Outputs:
         return op.rebuild(node, *inputs) if inputs != node.inputs else None
     is_floor = (op.get(node, "mode"), op.get(node, "nearest_mode")) == ("nearest", "floor")
     require(is_floor, "tf_half_pixel_for_nn is gone, and only has an equivalent with nearest_mode=floor")
-    # The two modes differ by a half, and floor(x + 1/2) rounds x with halves going up.
+    x, scales, sizes = node.operand(), inputs[2], node.input(3)
+    factors = scales and elements(scales)
+    if not factors or any(factor % 1 for factor in factors):
+        return [_gather_nearest(op, x, scales, sizes)]
+    # The two modes differ by a half, and floor(x + 1/2) rounds x with halves going up. Runtimes break near ties in
+    # other ways, but with whole factors no centre comes near a border.
     return op.rebuild(node, *inputs, coordinate_transformation_mode="half_pixel", nearest_mode="round_prefer_ceil")
+
+
+def _gather_nearest(op: Respelling, x: Value, scales: Value | None, sizes: Value | None) -> Value:
+    """Place `i` of each axis gets the element at `floor((i + 1/2) / scale)`, computed in float32 as runtimes do."""
+    shape, half, one = op.type_of(x).shape, np.float32(0.5), np.float32(1)
+    if shape is None:
+        raise Declined("the rank of its input is not known")
+    given = elements(scales) if scales else op.type_of(sizes).values
+    unchanged = (1,) * len(shape) if scales else shape
+    lengths = op.Cast(op.Shape(x), to=TensorProto.FLOAT)
+    counts = op.Floor(op.Mul(lengths, scales)) if scales else op.Cast(sizes, to=TensorProto.FLOAT)
+    ratios = scales or op.Div(counts, lengths)
+    for axis in range(len(shape)):
+        if not given or given[axis] != unchanged[axis]:
+            length, count, ratio = (op.Gather(vector, np.int64(axis)) for vector in (lengths, counts, ratios))
+            places = op.Min(op.Floor(op.Div(op.Range(half, count, one), ratio)), op.Sub(length, one))
+            x = op.Gather(x, op.Cast(places, to=TensorProto.INT64), axis=axis)
+    return x
 
 
 @_upgrades(Scatter=11)

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from enum import IntEnum
 from functools import cache
+from math import inf
 
+import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import is_dequantized, squared
+from onnxwright.analysis.sensitivity import reaches_singularity
 from onnxwright.ir import Graph, Model, Node, Tensor, Value
 from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.ops.schemas import find_schema
@@ -116,7 +119,7 @@ class Ranges:
         if _normalizes(node):
             return Range.SINGLE
         found = max([Range.HALF, *[self._of_input(node, value) for value in node.inputs if value and _counts(value)]])
-        if _widens(node) or any(map(self._is_large, node.attrs.values())):
+        if _widens(node) or any(self._is_extreme(node, attribute) for attribute in node.attrs.values()):
             found = Range.WIDE
         if found is Range.WIDE:
             return Range.SINGLE if node.op in _NARROWING else Range.WIDE
@@ -146,19 +149,32 @@ class Ranges:
         tensor = value.const
         if tensor is None or tensor.elem_type != TensorProto.FLOAT:
             return self._ranges.get(value, Range.SINGLE)
-        largest = self._largest(tensor)
+        largest, smallest = self._largest(tensor), _smallest(tensor)
         if node.op == "Mul" or (node.op in PRODUCTS and value in node.inputs[:2]):
             fits = self.is_ordinary_factor(tensor)
         elif node.op == "Div":
-            fits = 1 / _LARGEST_FACTOR <= largest <= _LARGEST_TERM
-        else:  # A lone tiny term is there to keep something from 0.
-            fits = largest <= _LARGEST_TERM and not (0 < largest < _SMALLEST and set(tensor.shape) <= {1})
-        return Range.HALF if fits else Range.WIDE
+            fits = min(smallest, largest) >= 1 / _LARGEST_FACTOR and largest <= _LARGEST_TERM
+        else:  # A tiny term is there to keep something from 0.
+            fits = largest <= _LARGEST_TERM and not 0 < largest < _SMALLEST
+        if not fits or (smallest < _SMALLEST and any(map(reaches_singularity, filter(None, node.outputs)))):
+            return Range.WIDE
+        # Among ordinary terms of a sum, a tiny one is lost in any case. Elsewhere it may be a result of its own.
+        is_term = node.op in PRODUCTS or node.op in NORMALIZATIONS or node.op in ("Add", "Sub", "Sum")
+        return Range.HALF if is_term or smallest >= _SMALLEST else Range.SINGLE
 
-    def _is_large(self, attribute: object) -> bool:
+    def _is_extreme(self, node: Node, attribute: object) -> bool:
+        """Whether an attribute is too large for float16, or is a fill that is too small for it."""
         if isinstance(attribute, Tensor) and attribute.elem_type == TensorProto.FLOAT:
-            attribute = self._largest(attribute)
-        return isinstance(attribute, float) and _LARGEST_TERM < abs(attribute) < float("inf")
+            return _smallest(attribute) < _SMALLEST or self._is_extreme(node, self._largest(attribute))
+        if not isinstance(attribute, float):
+            return False
+        return _LARGEST_TERM < abs(attribute) < inf or (node.op in ("Clip", "Pad") and 0 < abs(attribute) < _SMALLEST)
+
+
+def _smallest(tensor: Tensor) -> float:
+    """The least magnitude above 0 in a constant that is no weight."""
+    sizes = abs(tensor.array()) if tensor.nbytes < MIN_WEIGHT_BYTES else np.zeros(0)
+    return float(sizes.min(initial=inf, where=sizes > 0))
 
 
 def _into_rms_streams(graph: Graph) -> set[Node]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnx import TensorProto
 
-from onnxwright.analysis.neighbours import comes_from, only_reader
+from onnxwright.analysis.forecast import Forecast
+from onnxwright.analysis.neighbours import comes_from, is_integer_division, made_by, only_reader
 from onnxwright.ir import NEW, Node, Value
-from onnxwright.ops.element_types import FLOATS
+from onnxwright.ops.element_types import FLOATS, INTEGERS
 
 _PACKED_WEIGHTS = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
 """How many weights follow the first input."""
-_QUANTIZED_THROUGH = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+QUANTIZED_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def _packs_new_constant(old: Value, new: Value, opset: int, exact: bool) -> str | None:
@@ -21,21 +24,38 @@ def _packs_new_constant(old: Value, new: Value, opset: int, exact: bool) -> str 
     return "onnxruntime would sum a product with a constant in another order" if is_weight else None
 
 
-def _moves_dequantized(old: Value, new: Value, opset: int, exact: bool) -> str | None:
-    """Where dequantized int8 data is moved and not quantized right after, it adds a quantization.
+def _makes_zero_divisor(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """It refuses a constant integer divisor of 0 on loading, even in a branch that never runs."""
+    if new.const is None or old.const is not None or new.const.elem_type not in INTEGERS:
+        return None
+    divides = any(is_integer_division(reader) and reader.inputs[1] is old for reader in old.uses)
+    return "onnxruntime could not load a divisor of 0" if divides and not new.const.array().all() else None
+
+
+def moves_dequantized_int8(node: Node) -> bool:
+    """Unless the result of such a node is quantized right after, it adds a quantization there.
 
     From opset 21 on, it then fails to load what it has made.
     """
-    node, is_last = new.producer if opset >= 21 else None, True
+    source = made_by(node.input(0), "DequantizeLinear") if node.op in QUANTIZED_THROUGH else None
+    return source is not None and any(value.type.elem_type == TensorProto.INT8 for value in source.operands)
+
+
+def _leaves_int8_unquantized(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    node = new.producer if opset >= 21 else None
+    readers: Iterable[Node] = old.uses
     while node is not None and node.id == NEW and (x := node.input(0)) is not None:
-        source = x.producer
-        if source is not None and source.op == "DequantizeLinear" and node.op in _QUANTIZED_THROUGH:
-            is_quantized = is_last and all(reader.op == "QuantizeLinear" for reader in old.uses)
-            if not is_quantized and any(value.type.elem_type == TensorProto.INT8 for value in source.operands):
-                return "onnxruntime could not load a new view of dequantized data"
-            return None
-        node, is_last = source, False
+        if moves_dequantized_int8(node) and any(reader.op != "QuantizeLinear" for reader in readers):
+            return "onnxruntime could not load a new view of dequantized data"
+        readers = [node]
+        node = x.producer
     return None
+
+
+def _gathers_strings(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """Its `Gather` copies only the first string of each row, so one that is right may be wrong on another axis."""
+    added = Forecast({old: new}).added if new.id == NEW and old.type.elem_type == TensorProto.STRING else ()
+    return "onnxruntime gathers strings wrongly" if any(node.op == "Gather" for node in added) else None
 
 
 def _ends_formula(node: Node) -> bool:
@@ -70,5 +90,5 @@ def _transposes_operand(node: Node) -> bool:
     return swaps_matrices and all(reader.op == "MatMul" for reader in node.output.uses)
 
 
-VETOES = (_packs_new_constant, _moves_dequantized)
+VETOES = (_gathers_strings, _packs_new_constant, _makes_zero_divisor, _leaves_int8_unquantized)
 FUSIONS = (_ends_formula, _is_curve_of_gelu, _transposes_operand)

@@ -8,36 +8,36 @@ from onnxwright.rewrite import Stage
 from onnxwright.rules.opset.raising import can_raise, raise_opset
 from onnxwright.targets import find_target
 
-_ATTENTION_OPSET = 23
+_WITH_GELU, _WITH_ROTARY_EMBEDDING = 20, 23
 _PRODUCTS = ("MatMul", "Einsum")
 
 
 class RaiseOpsetForAttention:
-    """A model that may hold attention is raised to opset 23, if all of its operators have kernels there
+    """A model that may hold attention is raised to opset 20, or to 23 for a rotary embedding, if it has kernels there
 
-    It runs before the other rules are chosen, since those depend on the opset.
+    That brings the fused normalizations and activations. `Attention` itself gains nothing on a real model, and
+    onnxruntime's quantizer takes it for its own operator of that name.
     """
 
     name = "RaiseOpsetForAttention"
-    stage = Stage.PREPARE
+    stage = Stage.OPSET
     rounds = True
 
     def run(self, builder: GraphBuilder) -> bool:
-        model = builder.model
-        if model.opset >= _ATTENTION_OPSET or not _may_attend(model):
+        model, ops = builder.model, _operators(builder.model)
+        opset = _WITH_GELU if ops.isdisjoint(("Neg", "Sin")) else _WITH_ROTARY_EMBEDDING
+        may_attend = not ops.isdisjoint(("Softmax", "Exp")) and not ops.isdisjoint(_PRODUCTS)
+        if not may_attend or model.opset >= opset or not can_raise(model, opset, find_target("onnxruntime")):
             return False
-        if not can_raise(model, _ATTENTION_OPSET, find_target("onnxruntime")):
-            return False
-        raise_opset(builder, _ATTENTION_OPSET)
+        raise_opset(builder, opset)
         return True
 
 
-def _may_attend(model: Model) -> bool:
-    """Whether it has a softmax, however spelled, and a product of two activations. No rewrite adds either."""
+def _operators(model: Model) -> set[str]:
+    """Without the products that have a weight."""
     nodes = [node for graph in model.graph.walk() for node in graph.nodes]
     ops = {node.op for node in nodes if not (node.op in _PRODUCTS and any(map(_is_weight, node.inputs)))}
-    ops.update(node.op_type for function in model.functions for node in function.node)
-    return not ops.isdisjoint(("Softmax", "Exp")) and not ops.isdisjoint(_PRODUCTS)
+    return ops.union(node.op_type for function in model.functions for node in function.node)
 
 
 def _is_weight(value: Value | None) -> bool:

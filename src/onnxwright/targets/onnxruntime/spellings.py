@@ -6,11 +6,14 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.affine import affine_chain, largest_mean
+from onnxwright.analysis.parameters import scalar
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node
-from onnxwright.ops.traits import POOLS
+from onnxwright.ops.element_types import IEEE_FLOATS, float_limits
+from onnxwright.ops.traits import POOLS, any_of
 from onnxwright.rewrite import Const, Draft, Rule, Stage, Value, pattern
 from onnxwright.rewrite.weights import rounded
+from onnxwright.targets.onnxruntime.behaviour import QUANTIZED_THROUGH, moves_dequantized_int8
 
 
 @pattern(
@@ -75,9 +78,32 @@ def empty_by_slicing(op: Draft, root: Node, x: Value) -> Value | None:
     return op.Slice(x, starts=[0] * len(axes), ends=[0] * len(axes), axes=axes)
 
 
+@pattern(
+    f"{any_of(QUANTIZED_THROUGH)}(source := DequantizeLinear(q, scale, zero, ...), ...)",
+    opset=21,
+    shared=True,
+    stage=Stage.TARGET,
+)
+def requantize_moved_int8(
+    op: Draft, root: Node, source: Node, q: Value, scale: Const, zero: Const | None
+) -> Value | None:
+    """view(DequantizeLinear(q)) = the same, quantized and dequantized again with the same steps
+
+    onnxruntime would add that pair itself, in a form that it then cannot load. Each number is on a step already.
+    """
+    if q.const or not moves_dequantized_int8(root) or all(node.op == "QuantizeLinear" for node in root.output.uses):
+        return None
+    step, y = scalar(scale), root.output
+    require(step is not None and y.elem_type == scale.elem_type, "there is not one scale, in the type of the result")
+    require(y.elem_type in IEEE_FLOATS and 0 < 255 * step < float_limits(y.elem_type).max, "a step may overflow")
+    origin = zero or op.constant(np.zeros(scale.tensor.shape, np.int8))
+    moved = op.rebuild_all(root, *root.inputs)[0]
+    return op.rebuild(source, op.QuantizeLinear(moved, scale, origin), scale, origin)
+
+
 RULES: dict[str, list[Rule]] = {
     "affine steps as normalizations": [affine_as_batch_norm],
     "means as pools": [mean_as_global_pool],
     "unfused residuals": [sum_before_normalization],
-    "": [empty_by_slicing],
+    "": [empty_by_slicing, requantize_moved_int8],
 }

@@ -1,0 +1,101 @@
+"""Valid models on which an option, or a rule of our own, once cost a value or the run."""
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+from notation import build
+from support import op_types, parse, random_feeds, run
+
+from onnxwright import GraphBuilder, GraphOptimizer, optimize, pattern
+from onnxwright.errors import PatternError
+from onnxwright.ops import registry
+
+
+def deployed(model, feeds):
+    return ort.InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Log(Add(Relu(m), ConstantOfShape(Shape(x), value=float([1e-10]))))",
+        "y = Log(Add(Relu(m), float([1e-9, 2])))",
+        "y = Div(Tanh(m), float([3, 1e-9]))",
+        "y = Mul(Mul(m, float([1e-9, 1])), Exp(float([20, 0])))",
+        "y = Reciprocal(Max(m, float([1, 1e-9])))",
+    ],
+)
+def test_float16_keeps_the_small_elements_of_a_constant(nodes):
+    source = build(f"x: T[n,2]\nm = MatMul(x, float([[1, 2], [3, 5]]))\n{nodes}")
+    feeds = {"x": np.float32([[1, 2], [-2, -1]])}
+    result = optimize(source, dtype="float16").to_onnx()
+    np.testing.assert_allclose(run(result, feeds)[0], run(source, feeds)[0], 1e-2)
+
+
+@pytest.mark.parametrize("length", [7, 90, 640])
+@pytest.mark.parametrize("target", ["float([]), int64([1, 192, 2])", "float([1, 0.3, 1.5])", "float([1, 3, 2])"])
+def test_a_raised_resize_takes_the_same_rows(length, target):
+    modes = 'mode="nearest", nearest_mode="floor", coordinate_transformation_mode="tf_half_pixel_for_nn"'
+    source = build(f"x: T[1,n,2]\ny = Resize(x, float([]), {target}, {modes})", 11)
+    feeds = random_feeds(source, {"n": length})
+    for options in ({}, {"dims": {"n": length}}):
+        result = optimize(source, opset=18, **options).to_onnx()
+        np.testing.assert_array_equal(run(result, feeds)[0], run(source, feeds)[0])
+
+
+@pytest.mark.parametrize("move", ["Squeeze(d, axes=[0])", "MaxPool(d, kernel_shape=[2])", "Transpose(Flatten(d))"])
+def test_moved_int8_loads_in_a_later_opset(move):
+    source = build(f"x: T[1,2,4]\nd = DequantizeLinear(QuantizeLinear(x, 0.1, int8(0)), 0.1, int8(0))\ny = {move}", 13)
+    feeds = random_feeds(source)
+    np.testing.assert_array_equal(deployed(optimize(source, opset=21).to_onnx(), feeds)[0], run(source, feeds)[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "onnxruntime"}])
+def test_attention_is_fused_only_on_request(options):
+    source = build(
+        "q: T[1,2,3,4]\nm: T[3,3]\ny = MatMul(Softmax(Add(MatMul(q, Transpose(q, perm=[0, 1, 3, 2])), m)), q)", 23
+    )
+    feeds = random_feeds(source) | {"m": np.float32([[0] * 3, [-np.inf] * 3, [0] * 3])}
+    np.testing.assert_allclose(run(optimize(source, **options).to_onnx(), feeds)[0], run(source, feeds)[0], 1e-5)
+    assert "Attention" in op_types(optimize(source, opset=23).to_onnx())
+
+
+def test_a_divisor_that_is_known_to_be_zero_stays_computed():
+    source = parse("""main (int32[2] x, float[2,0] empty, bool c) => (int32[2] y) {
+        y = If(c) <then_branch = a () => (int32[2] r) { n = Size(empty) m = Cast<to=6>(n) r = Mod(x, m) },
+                   else_branch = b () => (int32[2] s) { s = Abs(x) }> }""")
+    feeds = random_feeds(source) | {"c": np.array(False)}
+    np.testing.assert_array_equal(run(optimize(source).to_onnx(), feeds)[0], run(source, feeds)[0])
+
+
+def test_strings_are_not_gathered_along_another_axis():
+    source = build("x: string[3,2]\ny = Transpose(Gather(Transpose(x), [2, 0, 0], axis=1))")
+    feeds = {"x": np.array([["a", "b"], ["c", "d"], ["e", "f"]], object)}
+    assert run(optimize(source).to_onnx(), feeds)[0].tolist() == [["e", "f"], ["a", "b"], ["a", "b"]]
+
+
+def test_a_standard_rule_that_loops_is_left_out(monkeypatch):
+    @pattern("a + b")
+    def swap(op, a, b):
+        return op.Add(b, a)
+
+    swap.is_standard = True
+    source = build("a: T[2]\nb: T[2]\ny = Neg(Neg(Add(a, b)))")
+    with pytest.raises(AssertionError, match="Swap fire again") as raised:
+        optimize(source, extra_patterns=[swap])
+    assert isinstance(raised.value.__cause__, PatternError)
+    monkeypatch.delenv("ONNXWRIGHT_STRICT")
+    assert op_types(optimize(source, extra_patterns=[swap]).to_onnx()) == ["Add"]
+
+
+def test_a_fault_in_a_shape_rule_is_raised_under_test(monkeypatch):
+    source = build("x: T[2]\ny = Relu(Relu(x))")
+    monkeypatch.setitem(registry._rules, "Relu", lambda call: call.typo)
+    with pytest.raises(AssertionError, match="typo"):
+        GraphOptimizer(GraphBuilder(source)).optimize()
+    monkeypatch.delenv("ONNXWRIGHT_STRICT")
+    assert optimize(source).to_onnx().graph.output == source.graph.output
+
+
+def test_a_rule_that_has_gone_can_still_be_skipped():
+    assert "MoveSignIntoTable" not in optimize(build("x: T[2]\ny = Relu(x)"), skip="MoveSignToFactor").report
