@@ -21,7 +21,7 @@ TOOLS = {
     },
     "onnxwright-cli": (
         "from onnxwright.cli import onnxwright",
-        "onnxwright(['optimize', source, out], standalone_mode=False)",
+        "onnxwright(['optimize', source, out], standalone_mode=False, obj=True)",
     ),
     "onnxsim": ("import onnx, onnxsim", f"model = onnxsim.simplify(source)[0]; {_SAVE}"),
     "onnxslim": ("import onnxslim", "onnxslim.slim(source, out, save_as_external_data={external})"),

@@ -11,8 +11,7 @@ from enum import Enum
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from onnx import TensorProto
-
+from onnxwright.ir import type_name
 from onnxwright.ops.schemas import find_schema
 
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class Limit:
         if opset not in self.opsets:
             return None
         if self.types is not None and elem_type and elem_type not in self.types:
-            return f"{op} on {TensorProto.DataType.Name(elem_type).lower()}"
+            return f"{op} on {type_name(elem_type)}"
         if self.max_rank is not None and rank > self.max_rank:
             return f"{op} at rank {rank}"
         return op if self.types is None and self.max_rank is None else None

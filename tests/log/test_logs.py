@@ -12,6 +12,7 @@ from support import op_types, parse, random_feeds, run
 
 from onnxwright import OnnxwrightError, explain, optimize, pattern, replay_log
 from onnxwright.errors import ReplayError, UsageError
+from onnxwright.serde.protos import find_all
 
 STORED = Path(__file__).parent / "stored"
 SOURCE, LOG = STORED / "version1.onnx", STORED / "version1.log"
@@ -39,6 +40,20 @@ def test_the_stored_log_with_options_replays_in_every_release():
     assert onnx.TensorProto.FLOAT16 in {weight.data_type for weight in result.graph.initializer}
     feeds = random_feeds(result)
     np.testing.assert_allclose(run(result, feeds)[0], run(SOURCE, feeds)[0], rtol=0.03, atol=0.1)
+
+
+def test_the_stored_log_of_version_2_replays_in_every_release():
+    """It quotes and masks each kind of thing. Never write it, or the result beside it, again."""
+
+    def contents(model):
+        tensors = [onnx.numpy_helper.to_array(tensor).tolist() for tensor in find_all(model, onnx.TensorProto)]
+        noted = [*find_all(model, (onnx.NodeProto, onnx.TensorProto, onnx.GraphProto)), *model.graph.input]
+        notes = [(each.doc_string, [entry.value for entry in each.metadata_props]) for each in noted]
+        return sorted(op_types(model)), sorted(map(repr, tensors)), sorted(notes)
+
+    for source in (STORED / "version2.onnx", onnx.load(STORED / "version2.onnx")):
+        result = replay_log(source, STORED / "version2.log").to_onnx()
+        assert contents(result) == contents(onnx.load(STORED / "version2.result.onnx"))
 
 
 def test_a_log_fits_its_source_however_the_weights_are_stored():
@@ -176,7 +191,7 @@ def test_other_weights_leave_an_earlier_output_whole(external, until, tmp_path):
         (lambda data: b"\n".join(data.split(b"\n")[:-2]), "cut short"),
         (lambda data: data.replace(b"Transpose", b"Transposf"), "checksum does not match"),
         (lambda data: data.replace(b'{"record":2', b'{"record\xff2'), "line 3 is not JSON"),
-        (lambda data: data.replace(b'"version":1', b'"version":2'), "format version 2"),
+        (lambda data: data.replace(b'"version":1', b'"version":3'), "format version 3"),
         (lambda data: SOURCE.read_bytes(), "not an onnxwright log"),
     ],
 )
@@ -198,11 +213,14 @@ def places(data):
             yield from places(data[key])
 
 
-def test_a_forged_log_gives_an_error_or_the_promised_structure(tmp_path, rounds=200):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_forged_log_gives_an_error_or_the_promised_structure(tmp_path, version, rounds=200):
+    source, log = STORED / f"version{version}.onnx", STORED / f"version{version}.log"
     junk = [None, True, -1, 0, 1, 7, 30, 2**70, 1.5, "", "x", "\ud800", "AAAA", [], [[]], [0], {}, {"tensor": 0}]
-    rng, promised, refused = random.Random(0), sorted(op_types(replay_log(SOURCE, LOG).to_onnx())), 0
+    junk += ["@AAAA", "!AAAA", {"hidden": "AAAA"}]
+    rng, promised, refused = random.Random(0), sorted(op_types(replay_log(source, log).to_onnx())), 0
     for _ in range(rounds):
-        lines = [json.loads(line) for line in LOG.read_text().splitlines()[:-1]]
+        lines = [json.loads(line) for line in log.read_text().splitlines()[:-1]]
         holder, key = rng.choice(list(places(lines)))
         if rng.random() < 0.2:
             del holder[key]
@@ -210,8 +228,8 @@ def test_a_forged_log_gives_an_error_or_the_promised_structure(tmp_path, rounds=
             holder[key] = rng.choice(junk)
         (tmp_path / "log").write_text(sealed(list(map(json.dumps, lines))))
         try:
-            assert sorted(op_types(replay_log(SOURCE, tmp_path / "log").to_onnx())) == promised
-            assert str(explain(SOURCE, tmp_path / "log", "x"))
+            assert sorted(op_types(replay_log(source, tmp_path / "log").to_onnx())) == promised
+            assert str(explain(source, tmp_path / "log", "x"))
         except OnnxwrightError:
             refused += 1
     assert refused > rounds / 2

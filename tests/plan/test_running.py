@@ -104,8 +104,8 @@ def test_a_failing_node_is_named():
 def test_a_body_that_does_not_fit_its_node():
     text = """main (int64 n, float x) => (float y) {
         y = Loop<body = b (int64 i, bool c) => (bool d, float v) { d = Not(c) v = Neg(x) }>(n, "", x) }"""
-    with pytest.raises(ExecutionError, match="its body takes 2 inputs, not 3"):
-        build_plan(parse(text)).run({"n": 1, "x": 1})
+    with pytest.raises(OnnxwrightError, match="its body has 2 inputs and 2 outputs, and needs 3 and 2"):
+        build_plan(parse(text))
 
 
 def test_a_function_that_calls_itself():

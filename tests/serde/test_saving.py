@@ -10,7 +10,7 @@ import pytest
 from support import run
 
 from onnxwright.errors import SaveError, SourceChangedError
-from onnxwright.serde import load, save, to_proto, wire
+from onnxwright.serde import Transaction, load, save, to_proto, wire
 
 LAYOUTS = ["single", "one", "many"]
 
@@ -114,6 +114,15 @@ def test_new_data_is_as_private_as_the_file_that_held_the_earlier_weights(tmp_pa
     for _ in range(2):
         save(load(store(tmp_path / "source" / "m.onnx", "many")), out)
         assert (tmp_path / "out.onnx.data").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_transaction_writes_the_model_as_it_was_when_it_was_saved(tmp_path, store):
+    path = store(tmp_path / "m.onnx", "one", location="m.onnx.data")
+    model = load(path)
+    with Transaction() as transaction:
+        save(model, path, transaction=transaction)
+        model.graph.name = "later"
+    assert load(path).graph.name == "g" and set(files(tmp_path)) == {"m.onnx", "m.onnx.data"}
 
 
 def test_outputs_that_are_refused(tmp_path, store):

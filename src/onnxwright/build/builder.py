@@ -16,6 +16,7 @@ from onnxwright.build.nodes import NodeMaker
 from onnxwright.build.versions import checked_opsets, lowest_ir_version
 from onnxwright.errors import BuildError
 from onnxwright.ir import NEW, Change, Graph, LocalRewriting, Model, Node, Patch, Value, commit
+from onnxwright.ops.validity import load_valid
 from onnxwright.shapes import Inference, declare
 
 DEFAULT_OPSET = 18
@@ -42,7 +43,7 @@ class GraphBuilder(Author):
         if isinstance(model, EllipsisType):
             model = Model(Graph(name), {"": DEFAULT_OPSET} | wanted, 0, ModelProto(producer_name="onnxwright"))
         elif not isinstance(model, Model):
-            model = serde.load(model, base_dir)
+            model = load_valid(model, base_dir)
         for domain, version in wanted.items():
             if model.opsets.setdefault(domain, version) != version:
                 raise BuildError(f"the model imports {domain!r} at {model.opsets[domain]}, not at {version}")

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from onnx import ValueInfoProto, helper
 
-from onnxwright.build.literals import as_elem_type, type_name
+from onnxwright.build.literals import as_elem_type
 from onnxwright.dim import Dim, Expr, prove_ne
 from onnxwright.errors import BuildError, ShapeError
-from onnxwright.ir import Value
+from onnxwright.ir import Value, type_name
 from onnxwright.serde import type_proto
 
 DeclaredShape: TypeAlias = Sequence[Dim | str | None] | None

@@ -12,16 +12,12 @@ import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from onnxwright.errors import BuildError
-from onnxwright.ir import Array, MemoryTensor, OpaqueAttribute, Tensor, dtype_of, elem_type_of
+from onnxwright.ir import Array, MemoryTensor, OpaqueAttribute, Tensor, dtype_of, elem_type_of, type_name
 from onnxwright.serde import tensor_from_proto
 
 _ELEM_TYPES = frozenset(TensorProto.DataType.values()) - {TensorProto.UNDEFINED}
 _STRING = TensorProto.STRING
 _NATURAL_TYPES = {"b": TensorProto.BOOL, "i": TensorProto.INT64, "f": TensorProto.FLOAT}
-
-
-def type_name(elem_type: int) -> str:
-    return str(TensorProto.DataType.Name(elem_type)).lower()
 
 
 def as_elem_type(given: Any) -> int:

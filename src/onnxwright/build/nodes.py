@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 from onnx import TensorProto, defs
 
-from onnxwright.build.literals import as_attribute, as_tensor, type_name
+from onnxwright.build.literals import as_attribute, as_tensor
 from onnxwright.errors import BuildError, UnsupportedError
-from onnxwright.ir import NO_ATTRIBUTES, Attributes, Graph, Model, Node, Tensor, Value, attributes
+from onnxwright.ir import NO_ATTRIBUTES, Attributes, Graph, Model, Node, Tensor, Value, attributes, type_name
 from onnxwright.ops.schemas import NEWEST_OPSET, Schema, find_schema
 from onnxwright.ops.spelling import MOVED, input_index
+from onnxwright.ops.validity import span
 
 Operand: TypeAlias = Any
 """A value, None for an omitted input, a NumPy array or scalar, or Python numbers, which take the schema's type."""
@@ -172,12 +173,6 @@ def _output_count(
     return schema.output_counts.start or 1
 
 
-def _span(counts: range) -> str:
-    if len(counts) == 1:
-        return str(counts.start)
-    return f"at least {counts.start}" if len(counts) > 1 << 20 else f"{counts.start} to {counts[-1]}"
-
-
 @lru_cache(maxsize=4096)
 def _check_call(
     op_type: str,
@@ -193,9 +188,9 @@ def _check_call(
     if schema is None:
         return
     if len(elem_types) not in schema.input_counts:
-        raise BuildError(f"{op_type} takes {_span(schema.input_counts)} inputs, not {len(elem_types)}")
+        raise BuildError(f"{op_type} takes {span(schema.input_counts)} inputs, not {len(elem_types)}")
     if output_count not in schema.output_counts:
-        raise BuildError(f"{op_type} gives {_span(schema.output_counts)} outputs, not {output_count}")
+        raise BuildError(f"{op_type} gives {span(schema.output_counts)} outputs, not {output_count}")
     missing = [name for name, attribute in schema.attributes.items() if attribute.required and name not in attrs]
     if len(missing) > body_count:
         raise BuildError(f"{op_type} needs the attribute {' and '.join(map(repr, missing))}")

@@ -8,11 +8,10 @@ from pathlib import Path
 import click
 
 from onnxwright.build import GraphBuilder
-from onnxwright.build.literals import type_name
 from onnxwright.cli import parameters
 from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import echo_table
-from onnxwright.ir import Type
+from onnxwright.ir import Type, type_name
 from onnxwright.shapes import fix_inputs
 
 

@@ -7,7 +7,7 @@ from onnxwright.ir.graph import NEW, Graph, Node, Value
 from onnxwright.ir.model import Declarations, Model
 from onnxwright.ir.patch import Change, Header, Patch
 from onnxwright.ir.record import LocalRewriting
-from onnxwright.ir.tensor import SMALL_BYTES, Array, MemoryTensor, Tensor, byte_size, dtype_of, elem_type_of
+from onnxwright.ir.tensor import SMALL_BYTES, Array, MemoryTensor, Tensor, byte_size, dtype_of, elem_type_of, type_name
 from onnxwright.ir.types import UNKNOWN, Shape, Type, container_type, tensor_type
 
 __all__ = [
@@ -41,4 +41,5 @@ __all__ = [
     "elem_type_of",
     "needs_identity",
     "tensor_type",
+    "type_name",
 ]

@@ -36,6 +36,11 @@ def elem_type_of(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def type_name(elem_type: int) -> str:
+    is_named = elem_type in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(elem_type)).lower() if is_named else f"type{elem_type}"
+
+
 @cache
 def _bits(elem_type: int) -> int:
     whole_bytes = dtype_of(elem_type).itemsize

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from onnxwright.errors import OnnxwrightError
 from onnxwright.ir import Attributes, LocalRewriting, Model, Tensor
 from onnxwright.ir.graph import LAST
 from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, MatchedNode, ValueRecord
-from onnxwright.log.values import attributes_from_json, expect, expect_name, from_base64, proto_from_json
+from onnxwright.log.values import attributes_from_json, expect, expect_name
+from onnxwright.log.vault import Vault
 from onnxwright.ops.recipes import Recipe
 from onnxwright.serde import tensor_from_proto
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Message)
 
 MALFORMED = (
     *(AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError),
@@ -44,16 +47,16 @@ def _item(items: Sequence[T], index: object) -> T:
     return items[_id(index)]
 
 
-def _outputs(pairs: object) -> list[tuple[int, ValueInfoProto]]:
-    return [(_id(value), proto_from_json(ValueInfoProto, declared)) for value, declared in expect(list, pairs)]
-
-
 class Decoder:
-    """Checks the form of each line. Whether a record fits the model shows when it is replayed."""
+    """Checks the form of each line. Whether a record fits the model shows when it is replayed.
 
-    def __init__(self, source: Model) -> None:
+    It reads version 1 too, which differs only in that it hides nothing.
+    """
+
+    def __init__(self, source: Model, vault: Vault) -> None:
         self.records: list[LocalRewriting] = []
         self._source = source
+        self._reveal = vault.reveal
         self._tensors: list[Tensor] = []
         self._source_nodes = {node.id: node.source for graph in source.graph.walk() for node in graph.nodes}
 
@@ -76,19 +79,29 @@ class Decoder:
             inputs = [None if operand is None else self._tensor(operand) for operand in _list(line, "inputs")]
             tensor = Recipe(_name(line, "op"), self._attributes(line), _id(line["opset"]), inputs, count, index)
         else:
-            tensor = tensor_from_proto(proto_from_json(TensorProto, line["data"]))
+            tensor = tensor_from_proto(self._proto(TensorProto, line["data"]))
         if "notes" in line:
-            fields = proto_from_json(TensorProto, line["notes"]).ListFields()
+            fields = self._proto(TensorProto, line["notes"]).ListFields()
             if any(field.name not in ("doc_string", "metadata_props") for field, _ in fields):
                 raise ValueError("the notes of a tensor hold more than notes")
-            tensor.notes = from_base64(line["notes"])
+            tensor.notes = self._reveal(line["notes"])
         return tensor
 
     def _tensor(self, number: object) -> Tensor:
         return _item(self._tensors, number)
 
     def _attributes(self, line: Any) -> Attributes:
-        return attributes_from_json(line.get("attributes", {}), self._tensor)
+        revealed = {
+            name: json.loads(self._reveal(value["hidden"])) if isinstance(value, dict) and "hidden" in value else value
+            for name, value in expect(dict, line.get("attributes", {})).items()
+        }
+        return attributes_from_json(revealed, self._tensor)
+
+    def _proto(self, kind: type[M], text: object) -> M:
+        return kind.FromString(self._reveal(text))
+
+    def _outputs(self, pairs: object) -> list[tuple[int, ValueInfoProto]]:
+        return [(_id(value), self._proto(ValueInfoProto, declared)) for value, declared in expect(list, pairs)]
 
     def _record(self, line: Any) -> LocalRewriting:
         return LocalRewriting(
@@ -113,7 +126,7 @@ class Decoder:
             name=_name(line, "name"),
             graph=_id(line.get("graph", 0)),
             const=self._tensor(line["tensor"]) if "tensor" in line else None,
-            declared=proto_from_json(ValueInfoProto, line["declared"]) if "declared" in line else None,
+            declared=self._proto(ValueInfoProto, line["declared"]) if "declared" in line else None,
         )
 
     def _node(self, line: Any) -> AddedNode:
@@ -133,7 +146,7 @@ class Decoder:
         )
 
     def _node_notes(self, notes: object) -> NodeProto | None:
-        return self._source_nodes[notes] if type(notes) is int else proto_from_json(NodeProto, notes)
+        return self._source_nodes[notes] if type(notes) is int else self._proto(NodeProto, notes)
 
     def _body(self, line: Any) -> GraphRecord:
         return GraphRecord(
@@ -141,18 +154,17 @@ class Decoder:
             name=_name(line, "name"),
             attribute=_name(line, "attribute"),
             listed=expect(bool, line.get("listed", False)),
-            source=proto_from_json(GraphProto, line.get("notes", "")),
+            source=self._proto(GraphProto, line.get("notes", "")),
             inputs=[
                 (self._value(value), None if default is None else self._tensor(default))
                 for value, default in _list(line, "inputs")
             ],
             constants=list(map(self._value, _list(line, "constants"))),
             sparse=[
-                (self._value(value), proto_from_json(SparseTensorProto, proto))
-                for value, proto in _list(line, "sparse")
+                (self._value(value), self._proto(SparseTensorProto, proto)) for value, proto in _list(line, "sparse")
             ],
             nodes=list(map(self._node, _list(line, "nodes"))),
-            outputs=_outputs(line.get("outputs", [])),
+            outputs=self._outputs(line.get("outputs", [])),
         )
 
     def _header(self, line: Any) -> HeaderRecord:
@@ -165,9 +177,9 @@ class Decoder:
             functions=part("functions", lambda functions: list(map(self._function, expect(list, functions)))),
             assumptions=part("assumptions", lambda facts: tuple(map(expect_name, expect(list, facts)))),
             inputs=part("inputs", lambda values: list(map(self._value, expect(list, values)))),
-            outputs=part("outputs", _outputs),
+            outputs=part("outputs", self._outputs),
             kept=list(map(_id, _list(line, "kept"))),
         )
 
     def _function(self, given: object) -> FunctionProto:
-        return _item(self._source.functions, given) if type(given) is int else proto_from_json(FunctionProto, given)
+        return _item(self._source.functions, given) if type(given) is int else self._proto(FunctionProto, given)

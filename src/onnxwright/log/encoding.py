@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import FunctionProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, ValueInfoProto
 
-from onnxwright.ir import LocalRewriting, Model, Tensor
+from onnxwright.ir import Attributes, LocalRewriting, Model, Tensor
 from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, ValueRecord
-from onnxwright.log.fingerprints import as_recipe, source_id
-from onnxwright.log.values import attributes_to_json, proto_to_json, to_base64
-from onnxwright.serde import wire
-from onnxwright.serde.tensors import encode_tensor
+from onnxwright.log.fingerprints import as_recipe, compact_json, source_id
+from onnxwright.log.values import attributes_to_json
+from onnxwright.log.vault import Vault, node_notes, split_declaration, split_function, split_tensor
 
 Line = dict[str, Any]
 
-_NODE_DOMAIN = 7
-_NODE_LAST_STATED = 5
+_MAX_PLAIN_INTEGERS = 8
 
 
 def _present(**fields: Any) -> Line:
@@ -25,23 +23,25 @@ def _present(**fields: Any) -> Line:
     return {key: value for key, value in fields.items() if value or type(value) is int}
 
 
-def _notes(node: NodeProto | None) -> bytes:
-    """What a node only carries along: doc string, metadata, overload."""
-    data = b"" if node is None else node.SerializeToString()
-    rest = data[wire.skip(data, _NODE_LAST_STATED + 1) :]
-    return b"".join([field for number, field in wire.split(rest) if number != _NODE_DOMAIN])
+def _is_plain(attribute: Any) -> bool:
+    """Whether it only says how an operator works, as axes and pads do, or names tensors. All else may be learned."""
+    items = attribute if isinstance(attribute, list) else [attribute]
+    if all(isinstance(item, dict) and "tensor" in item for item in items):
+        return True
+    return len(items) <= _MAX_PLAIN_INTEGERS and all(type(item) is int for item in items)
 
 
 class Encoder:
     """A tensor gets its line before the first record that needs it. `tensors` are those that the records name."""
 
-    def __init__(self, source: Model, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, source: Model, tensors: Sequence[Tensor], vault: Vault) -> None:
         self.lines: list[Line] = []
         self._source = source
+        self._hide = vault.hide
         self._source_tensors = set(tensors)
         self._numbers: dict[Tensor, int] = {}
         nodes = [node for graph in source.graph.walk() for node in graph.nodes]
-        self._noted_nodes = {_notes(node.source): node.id for node in reversed(nodes)}
+        self._noted_nodes = {node_notes(node.source): node.id for node in reversed(nodes)}
 
     def add(self, number: int, record: LocalRewriting) -> None:
         line = _present(
@@ -69,13 +69,14 @@ class Encoder:
                 line = _present(
                     op=recipe.op,
                     opset=recipe.opset,
-                    attributes=attributes_to_json(recipe.attrs, self._tensor),
+                    attributes=self._attributes(recipe.attrs),
                     inputs=[None if operand is None else self._tensor(operand) for operand in recipe.inputs],
                     output=[recipe.output_index, recipe.output_count],
-                    notes=to_base64(tensor.notes),
+                    notes=self._hide(tensor.notes),
                 )
             else:
-                line = _present(data=to_base64(wire.join(encode_tensor(tensor))), notes=to_base64(tensor.notes))
+                head, contents = split_tensor(tensor)
+                line = _present(data=self._hide(contents, after=head), notes=self._hide(tensor.notes))
             self._numbers[tensor] = len(self._numbers)
             self.lines.append({"tensor": self._numbers[tensor], **line})
         return self._numbers[tensor]
@@ -85,11 +86,11 @@ class Encoder:
         if value.const is not None:
             line["tensor"] = self._tensor(value.const)
         if value.declared is not None:
-            line["declared"] = proto_to_json(value.declared)
+            line["declared"] = self._declaration(value.declared)
         return line
 
     def _node(self, node: AddedNode) -> Line:
-        notes = _notes(node.source)
+        notes = node_notes(node.source)
         return _present(
             id=node.id,
             op=node.op_type,
@@ -98,9 +99,9 @@ class Encoder:
             graph=node.graph or None,
             inputs=node.inputs,
             outputs=[value and self._value(value) for value in node.outputs],
-            attributes=attributes_to_json(node.attrs, self._tensor),
+            attributes=self._attributes(node.attrs),
             bodies=list(map(self._body, node.bodies)),
-            notes=self._noted_nodes.get(notes, to_base64(notes)) if notes else None,
+            notes=(self._noted_nodes.get(notes) or self._hide(notes)) if notes else None,
         )
 
     def _body(self, body: GraphRecord) -> Line:
@@ -109,12 +110,12 @@ class Encoder:
             name=body.name,
             attribute=body.attribute,
             listed=body.listed,
-            notes=proto_to_json(body.source),
+            notes=body.source and self._hide(body.source.SerializeToString()),
             inputs=[[self._value(value), tensor and self._tensor(tensor)] for value, tensor in body.inputs],
             constants=list(map(self._value, body.constants)),
-            sparse=[[self._value(value), proto_to_json(proto)] for value, proto in body.sparse],
+            sparse=[[self._value(value), self._hide(proto.SerializeToString())] for value, proto in body.sparse],
             nodes=list(map(self._node, body.nodes)),
-            outputs=_outputs(body.outputs),
+            outputs=self._outputs(body.outputs),
         )
 
     def _header(self, header: HeaderRecord) -> Line:
@@ -125,15 +126,24 @@ class Encoder:
             "functions": None if header.functions is None else list(map(self._function, header.functions)),
             "assumptions": header.assumptions,
             "inputs": None if header.inputs is None else list(map(self._value, header.inputs)),
-            "outputs": header.outputs and _outputs(header.outputs),
+            "outputs": header.outputs and self._outputs(header.outputs),
             "kept": header.kept or None,
         }
         return {key: value for key, value in fields.items() if value is not None}
 
-    def _function(self, function: FunctionProto) -> int | str | None:
+    def _function(self, function: FunctionProto) -> int | str:
         known = self._source.functions
-        return known.index(function) if function in known else proto_to_json(function)
+        return known.index(function) if function in known else self._hide(*split_function(function))
 
+    def _outputs(self, outputs: Sequence[tuple[int, ValueInfoProto]]) -> list[Any]:
+        return [[value, self._declaration(declared)] for value, declared in outputs]
 
-def _outputs(outputs: Sequence[tuple[int, ValueInfoProto]]) -> list[Any]:
-    return [[value, proto_to_json(declared)] for value, declared in outputs]
+    def _declaration(self, declared: ValueInfoProto) -> str:
+        stated, notes = split_declaration(declared)
+        return self._hide(notes, after=stated)
+
+    def _attributes(self, attrs: Attributes) -> Line:
+        return {
+            name: value if _is_plain(value) else {"hidden": self._hide(compact_json(value))}
+            for name, value in attributes_to_json(attrs, self._tensor).items()
+        }

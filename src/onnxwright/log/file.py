@@ -14,19 +14,22 @@ from onnxwright.errors import ReplayError, SourceChangedError
 from onnxwright.ir import Model
 from onnxwright.log.decoding import MALFORMED, Decoder
 from onnxwright.log.encoding import Encoder
-from onnxwright.log.fingerprints import WeightsFingerprint, graph_fingerprint, result_fingerprint
+from onnxwright.log.fingerprints import WeightsFingerprint, graph_fingerprint_and_key, result_fingerprint
 from onnxwright.log.history import History
 from onnxwright.log.values import expect, expect_name
+from onnxwright.log.vault import Vault
 from onnxwright.rewrite import Replayer
 from onnxwright.serde import LoadedModel, collection_paused
 from onnxwright.serde.formats import check_path
 from onnxwright.serde.transaction import Transaction, check_output, joining
 
 FORMAT = "onnxwright-log"
-VERSION = 1
+VERSION = 2
 
 _MAX_FIRST_LINE = 1 << 24
 """So that a model in the place of the log is refused without being read."""
+
+_OTHER_WEIGHTS = "it was made from another model: the graph is the same, but the weights differ"
 
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -37,7 +40,9 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str], tra
 
     check_output(path, history.files)
     source, tensors = history.loaded.reload(), history.loaded.tensors
-    encoder = Encoder(source, tensors)
+    graph, key = graph_fingerprint_and_key(source)
+    vault = Vault(source, key)
+    encoder = Encoder(source, tensors, vault)
     for number, record in enumerate(history.records, 1):
         encoder.add(number, record)
     first = {
@@ -46,7 +51,7 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str], tra
         "release": version("onnxwright"),
         "options": history.options,
         "skippable": sorted(history.skippable),
-        "source": {"graph": graph_fingerprint(source), "weights": WeightsFingerprint(source).digest},
+        "source": {"graph": graph, "weights": WeightsFingerprint(source).digest, "lock": vault.lock},
         "result": result_fingerprint(result, tensors),
     }
     lines = list(map(_to_json, [first, *encoder.lines]))
@@ -74,9 +79,14 @@ def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
             first = json.loads(lines[0][1])
             options, skippable = expect(dict, first["options"]), set(map(expect_name, first["skippable"]))
             graph, weights, promised = first["source"]["graph"], first["source"]["weights"], first["result"]
-        if graph != graph_fingerprint(source):
+            lock = first["source"]["lock"] if first["version"] > 1 else None
+        found_graph, key = graph_fingerprint_and_key(source)
+        if graph != found_graph:
             raise ReplayError("it was made from another model: the graph differs; give the one that was optimized")
-        decoder = Decoder(source)
+        vault = Vault(source, key)
+        if lock not in (None, vault.lock):
+            raise ReplayError(_OTHER_WEIGHTS)
+        decoder = Decoder(source, vault)
         for number, line in lines[1:]:
             with _parsing(number):
                 decoder.add(expect(dict, json.loads(line)))
@@ -87,7 +97,7 @@ def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
     def confirm_weights() -> None:
         with _naming(path):
             if found.digest != weights:
-                raise ReplayError("it was made from another model: the graph is the same, but the weights differ")
+                raise ReplayError(_OTHER_WEIGHTS)
 
     return history, result, confirm_weights
 
@@ -142,7 +152,7 @@ def _check_format(line: str) -> None:
     found = first.get("version")
     if type(found) is int and found > VERSION:
         raise ReplayError(f"it has format version {found}, and this release reads up to {VERSION}; upgrade onnxwright")
-    if found != VERSION:
+    if type(found) is not int or found < 1:
         raise ReplayError("it is damaged: line 1 has no valid format version")
 
 

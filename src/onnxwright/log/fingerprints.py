@@ -11,6 +11,7 @@ import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
+from hashlib import blake2b
 from typing import Any, cast
 
 from onnx import TensorProto
@@ -24,8 +25,13 @@ from onnxwright.serde.storage import CHUNK_BYTES, FileTensor, SourceFile
 from onnxwright.serde.strings import to_bytes
 
 _MAX_THREADS = 4
+_SAMPLE_BYTES = 2048
 
-_to_json = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+_encoder = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False)
+
+
+def compact_json(data: Any) -> bytes:
+    return _encoder.encode(data).encode()
 
 
 def source_id(tensor: Tensor, tensors: Collection[Tensor]) -> int | None:
@@ -38,8 +44,11 @@ def as_recipe(tensor: Tensor) -> Recipe | None:
     return tensor if isinstance(tensor, Recipe) and tensor.nbytes > NUMBERED_ABOVE else None
 
 
-def graph_fingerprint(source: Model) -> str:
-    """The structure, with the ids by which records name its parts, and the main graph's names."""
+def graph_fingerprint_and_key(source: Model) -> tuple[str, bytes]:
+    """The fingerprint covers the structure, with the ids by which records name its parts, and the main graph's names.
+
+    The key, which no log holds, follows from all of that and from a sample of each large tensor.
+    """
     structure = _Structure(source, ())
     graphs = []
     for graph in source.graph.walk():
@@ -48,7 +57,23 @@ def graph_fingerprint(source: Model) -> str:
         ids = [graph.id, *[value.id for value in values], *[node.id for node in graph.nodes]]
         names = [value.name for value in values] + [node.name for node in graph.nodes] if graph is source.graph else []
         graphs.append([ids, names, [structure.values[value] for value in values]])
-    return _digest([structure.digest, graphs])
+    description = compact_json([structure.digest, graphs])
+    key = blake2b(description)
+    for tensor in source.tensors:
+        if tensor.nbytes > NUMBERED_ABOVE:
+            key.update(_sample(tensor))
+    return xxh3_128_hexdigest(description), key.digest()
+
+
+def _sample(tensor: Tensor) -> bytes:
+    """From the middle and the end, since tables often begin with zeros. Reading all would delay a replay."""
+    if tensor.elem_type == TensorProto.STRING:
+        return _contents(tensor).encode()
+    starts = (tensor.nbytes - _SAMPLE_BYTES) // 2, tensor.nbytes - _SAMPLE_BYTES
+    if isinstance(tensor, FileTensor):
+        return b"".join([tensor.file.read(tensor.offset + start, _SAMPLE_BYTES) for start in starts])
+    data = b"".join(tensor.chunks())
+    return b"".join([data[start : start + _SAMPLE_BYTES] for start in starts])
 
 
 class WeightsFingerprint:
@@ -98,17 +123,17 @@ def result_fingerprint(result: Model, tensors: Sequence[Tensor]) -> str:
 
 
 def _digest(data: Any) -> str:
-    return xxh3_128_hexdigest(_to_json(data).encode())
+    return xxh3_128_hexdigest(compact_json(data))
 
 
 def _start(tensor: Tensor) -> xxh3_128:
-    return xxh3_128(_to_json([tensor.elem_type, tensor.shape]).encode())
+    return xxh3_128(compact_json([tensor.elem_type, tensor.shape]))
 
 
 def _contents(tensor: Tensor) -> str:
     digest = _start(tensor)
     if tensor.elem_type == TensorProto.STRING:
-        digest.update(_to_json([to_bytes(item).hex() for item in tensor.array().flat]).encode())
+        digest.update(compact_json([to_bytes(item).hex() for item in tensor.array().flat]))
     else:
         for chunk in tensor.chunks():
             digest.update(chunk)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,16 +10,17 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
-from onnxwright.build.literals import type_name
-from onnxwright.ir import Attributes, LocalRewriting, Model, Node, OpaqueAttribute, Tensor, Type, Value
+from onnxwright.ir import Attributes, LocalRewriting, Model, Node, OpaqueAttribute, Tensor, Type, Value, type_name
 from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
 from onnxwright.rewrite import Replayer
 from onnxwright.serde import printable
 
 _SHOWN_ITEMS = 8
 _SHOWN_NODES = 24
-_SHOWN_CHARACTERS = 80
+_KEYWORD = re.compile(r"[\w ,.>-]{0,32}", re.ASCII)
+"""A mode or an equation, and no path or embedded file."""
 
 
 class ValueView(NamedTuple):
@@ -27,7 +29,7 @@ class ValueView(NamedTuple):
     type: str
     is_constant: bool
     contents: str
-    """Those of a constant with few elements."""
+    """Those of a constant that is a single number or a few indices."""
 
 
 class NodeView(NamedTuple):
@@ -169,12 +171,14 @@ def view_value(value: Value) -> ValueView:
 def describe_type(known: Type) -> str:
     if known.kind != "tensor":
         return f"{known.kind}({describe_type(known.element)})" if known.element else "?"
-    element = type_name(known.elem_type) if known.elem_type in KNOWN_ELEM_TYPES else "?"
+    element = type_name(known.elem_type) if known.elem_type else "?"
     return f"{element}[{'...' if known.shape is None else ','.join(map(str, known.shape))}]"
 
 
 def _contents(tensor: Tensor) -> str:
-    if prod(tensor.shape) > _SHOWN_ITEMS or tensor.elem_type not in KNOWN_ELEM_TYPES:
+    """A report is passed around, so no list that could be a weight is shown, however short it is."""
+    limit = _SHOWN_ITEMS if tensor.elem_type == TensorProto.INT64 else 1
+    if prod(tensor.shape) > limit or tensor.elem_type not in KNOWN_ELEM_TYPES:
         return ""
     items = ", ".join(map(_item, tensor.array().flat))
     return f"[{items}]" if tensor.shape else items
@@ -190,7 +194,8 @@ def _item(value: Any) -> str:
     if isinstance(value, Tensor):
         return _contents(value) or f"<{prod(value.shape):,} elements>"
     if isinstance(value, tuple):
-        return f"[{', '.join(map(_item, value[:_SHOWN_ITEMS]))}{', ...' * (len(value) > _SHOWN_ITEMS)}]"
+        is_shown = len(value) <= _SHOWN_ITEMS and all(type(item) is int for item in value)
+        return f"[{', '.join(map(str, value))}]" if is_shown else f"<{len(value):,} elements>"
     if isinstance(value, str):
-        return repr(value[:_SHOWN_CHARACTERS])
+        return repr(value) if _KEYWORD.fullmatch(value) else f"<{len(value):,} characters>"
     return str(np.float32(value) if type(value) is float else value)

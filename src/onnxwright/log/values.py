@@ -14,7 +14,6 @@ from onnx import AttributeProto
 from onnxwright.ir import Attributes, OpaqueAttribute, Tensor, attributes
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Message)
 
 
 def expect(kind: type[T], value: object) -> T:
@@ -39,10 +38,6 @@ def from_base64(text: object) -> bytes:
 
 def proto_to_json(proto: Message | None) -> str | None:
     return None if proto is None else to_base64(proto.SerializeToString())
-
-
-def proto_from_json(kind: type[M], text: object) -> M:
-    return kind.FromString(from_base64(text))
 
 
 def attributes_to_json(attrs: Attributes, name_tensor: Callable[[Tensor], Any]) -> dict[str, Any]:
@@ -79,7 +74,7 @@ def attributes_from_json(data: object, find_tensor: Callable[[Any], Tensor]) -> 
     def attribute(value: Any) -> Any:
         match value:
             case {"proto": text}:
-                proto_from_json(AttributeProto, text)
+                AttributeProto.FromString(from_base64(text))
                 return OpaqueAttribute(from_base64(text))
             case list():
                 items = tuple(map(item, value))

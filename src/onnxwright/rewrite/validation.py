@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnxwright.build.literals import type_name
 from onnxwright.dim import Dim, prove_ne, symbol_name
 from onnxwright.errors import Declined, PatchError
-from onnxwright.ir import NEW, Node, Type, Value
+from onnxwright.ir import NEW, Node, Type, Value, type_name
 
 
 def as_redirects(outcome: object, roots: Sequence[Node]) -> dict[Value, Value]:

@@ -47,6 +47,9 @@ def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> LoadedModel:
         raise ModelError("it has no graph, so it is truncated or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelError("it imports no opset, so it is truncated or not a valid model")
+    for entry in chain(proto.opset_import, *[function.opset_import for function in proto.functions]):
+        if not 0 <= entry.version < 2**31:
+            raise ModelError(f"it imports the domain {entry.domain!r} in the impossible version {entry.version}")
     opsets = {intern(standard_domain(entry.domain)): entry.version for entry in proto.opset_import}
     source = copy_without(proto, "graph", "opset_import", "ir_version", "functions")
     functions = [copy_without(function) for function in proto.functions]

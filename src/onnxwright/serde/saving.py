@@ -83,18 +83,19 @@ class _Save:
         self._write(self.files, first, data, like=next(iter(earlier), self.path), exclusive=True)
         self._write(self.files, self.path, pieces)
         self.files.before_commit += [file.hold for path in superseded for file in self._source_data(path)]
-        self.files.after_commit.append(partial(self._tidy, superseded, first, final))
+        renamed = [] if first == final else self._encode(final)[0]  # The model may change before the commit.
+        self.files.after_commit.append(partial(self._tidy, superseded, first, final, renamed))
         return None
 
-    def _tidy(self, superseded: list[Path], first: Path, final: Path) -> None:
+    def _tidy(self, superseded: list[Path], first: Path, final: Path, renamed: list[Piece]) -> None:
         """The save is done. Whatever fails here leaves a whole model whose data has a less tidy name."""
         self.progress = None
         with suppress(OSError, SaveError):
             for path in superseded:
                 path.unlink()
-            if first != final:
+            if renamed:
                 with Transaction() as files:
-                    self._write(files, self.path, self._encode(final)[0])
+                    self._write(files, self.path, renamed)
                     os.link(first, final)
                 first.unlink()
 

@@ -9,7 +9,9 @@ from onnx import ModelProto, ValueInfoProto, helper
 from onnxwright.ir import Graph, Model, Node, Value, clone_nodes
 from onnxwright.log import History
 from onnxwright.rewrite import Replayer
+from onnxwright.rules.cleanup.functions import needed_functions
 from onnxwright.serde import type_proto
+from onnxwright.serde.notes import remove_notes
 
 _UNLISTED_INITIALIZERS = 4
 """The IR version from which an initializer need not be an input."""
@@ -69,7 +71,8 @@ class _Side:
         whole = self._whole
         ir_version = max(whole.ir_version, _UNLISTED_INITIALIZERS)
         model = Model(graph, dict(whole.opsets), ir_version, ModelProto(producer_name="onnxwright"))
-        model.functions = whole.functions
+        model.functions = needed_functions(whole.functions, graph)
+        remove_notes(model)
         for value, declared in zip(graph.outputs, outputs):
             model.claim_name(value, declared.name)
         return model

@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
-from onnx import TensorProto
-
-from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ir import Shape, Type, tensor_type, type_name
 from onnxwright.ops.axes import Axes, axis_rule
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import BOOL, filled, is_small, spread
@@ -42,7 +40,7 @@ def same_shape(call: Call, elem_type: int | None = None) -> Type:
 def common_elem_type(call: Call, operands: list[Type]) -> int:
     found = list(dict.fromkeys([operand.elem_type for operand in operands if operand.elem_type]))
     if len(found) > 1:
-        first, second = (TensorProto.DataType.Name(elem_type).lower() for elem_type in found[:2])
+        first, second = (type_name(elem_type) for elem_type in found[:2])
         call.require(False, f"the element types {first} and {second} must be equal")
     return found[0] if found else 0
 

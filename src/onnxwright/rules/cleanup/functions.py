@@ -9,8 +9,9 @@ from onnx import FunctionProto, NodeProto
 
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ModelError
-from onnxwright.ir import Header, Model, Node, Patch
+from onnxwright.ir import Graph, Header, Model, Node, Patch
 from onnxwright.ops.schemas import find_schema
+from onnxwright.ops.validity import check_nodes
 from onnxwright.rewrite import Stage
 from onnxwright.serde import find_function, instantiate, standard_domain
 
@@ -46,18 +47,18 @@ class InlineFunctions:
             return []
         if not any(call.outputs) or any(value and model.is_kept(value) for value in call.outputs):
             return []
-        _, outputs = instantiate(function, call, model)
+        nodes, outputs = instantiate(function, call, model)
         imports = {standard_domain(opset.domain): opset.version for opset in function.opset_import}
+        check_nodes(_with_inner(nodes), imports)
         header = (
             None if imports.keys() <= model.opsets.keys() else Header(opsets=model.opsets | (imports | model.opsets))
         )
         redirects = {old: new for old, new in zip(call.outputs, outputs) if old is not None}
-        added = builder.commit(Patch(self.name, call.graph, redirects, header=header)).added
-        return [*added, *(inner for node in added for body in node.bodies for inner in body.all_nodes())]
+        return _with_inner(builder.commit(Patch(self.name, call.graph, redirects, header=header)).added)
 
     def _drop_unused(self, builder: GraphBuilder, library: _Library) -> None:
-        model, nodes = builder.model, builder.graph.all_nodes()
-        needed = library.reachable(map(_called, nodes))
+        model = builder.model
+        needed = library.reachable(map(_called, builder.graph.all_nodes()))
         functions = [function for key, function in library.functions.items() if key in needed]
         if len(functions) < len(model.functions):
             idle = {key[0] for key in library.functions} - {key[0] for key in needed} - {""}
@@ -90,6 +91,17 @@ class _Library:
             found |= fresh
             pending += fresh
         return found
+
+
+def needed_functions(functions: list[FunctionProto], graph: Graph) -> list[FunctionProto]:
+    """Those that the graph calls, directly or through others."""
+    library = _Library(functions)
+    needed = library.reachable(map(_called, graph.all_nodes()))
+    return [function for key, function in library.functions.items() if key in needed]
+
+
+def _with_inner(nodes: list[Node]) -> list[Node]:
+    return [*nodes, *(inner for node in nodes for body in node.bodies for inner in body.all_nodes())]
 
 
 def _called(node: Node) -> _Key:
