@@ -1,6 +1,7 @@
-"""How an operator treats axes: in which other orders it can take its data, and what must change for that.
+"""How an operator treats axes: which of them pass through it, and in which other orders it can take its data.
 
-Each operator's statement stands beside its shape rule. One without a statement takes only the order that it has.
+Each operator's statement stands beside its shape rule. One without a statement lets no axis pass, and takes only the
+order that it has.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
 from math import prod
-from typing import TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from onnxwright.dim import anonymous
+from onnxwright.dim import Dim, anonymous
 from onnxwright.ir import Attributes, Node, Shape, Type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.facts import Contradiction, Facts
@@ -26,7 +27,21 @@ Labels: TypeAlias = tuple[tuple[int, ...], ...]
 Parameter: TypeAlias = str | int
 """A name as in `ops.spelling`, or the index of an input."""
 
+Destinations: TypeAlias = Sequence[int | None]
+"""For each axis of a tensor, the axis of the operator's first output that runs along it, if there is one."""
+
 _FEW_ELEMENTS = 4096
+
+
+class Window(NamedTuple):
+    """How the kernel moves along one axis."""
+
+    reach: Dim
+    """From its first element to its last, with dilation."""
+    stride: int
+    dilation: int
+    before: int
+    after: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +63,19 @@ class Axes:
     """Whether the operands must change places."""
     rounds: bool = False
     """Whether another order may change some bit of a floating-point result."""
+    permutes: bool = True
+    """Whether it takes any other order at all."""
+    mixed: Container[int] = ()
+    """The axes of the first output along which a position depends on others, or on where it stands."""
+    inputs: Mapping[int, Destinations] = field(default_factory=dict)
+    """By index, the inputs that are no operands but share axes with the output, and operands that do not line up with
+    it as `links` or broadcasting has it."""
+    outputs: Mapping[int, Destinations] = field(default_factory=dict)
+    """By index, the later outputs that do not have the axes of the first."""
+    windows: Mapping[int, Window] = field(default_factory=dict)
+    """The mixed axes along which each position is made from a window of the first input, padded as `pads` says."""
+    sizes: int | None = None
+    """The input that lists the output's sizes, which must change when a size does."""
 
     def forward(self, perm: Perm) -> Perm | None:
         """The perm of the outputs, or None if theirs would be no transpose."""
@@ -82,10 +110,25 @@ def not_onto_last(axes: Container[int], output: Shape) -> Callable[[Perm], bool]
     return lambda perm: not (is_large and perm[-1] in axes and len(perm) - 1 not in axes)
 
 
+def aligned(call: Call, output: Shape, *indices: int) -> dict[int, Destinations]:
+    """For `inputs`: these broadcast to the output, as far as they are given."""
+    return {index: range(len(output) - len(call.shape(index)), len(output)) for index in indices if call.has(index)}
+
+
+def leading(count: int, rank: int) -> Destinations:
+    """For `inputs`: only so many axes at the front pass."""
+    return [axis if axis < count else None for axis in range(rank)]
+
+
 def dropping(rank: int, axes: Sequence[int]) -> tuple[Labels, Labels]:
     """For `links`: the output lacks these axes."""
     before = tuple([() if axis in axes else (axis,) for axis in range(rank)])
     return before, tuple(filter(None, before))
+
+
+def in_fixed_order(inputs: Mapping[int, Destinations], **fields: Any) -> Axes:
+    """The statement of an operator that takes no other order. Only the axes that `inputs` lead to pass."""
+    return Axes(0, permutes=False, inputs=inputs, **fields)
 
 
 AxisRule: TypeAlias = Callable[[Call, Shape], Axes | None]
@@ -110,9 +153,44 @@ def _find_rule(op: str) -> AxisRule | None:
 
 
 def axes_of(node: Node, opset: int) -> Axes | None:
+    """The statement of a node that can take its data in other orders."""
+    axes = statement_of(node, opset)
+    return axes if axes and axes.permutes else None
+
+
+class Track(NamedTuple):
+    """The axis of each input and output, by index, that runs along one axis of a node's first output.
+
+    The node treats all positions along it alike and apart: taking some of them from these inputs gives the same ones of
+    these outputs. An input that is not listed, or whose axis has the size 1, serves all positions.
+    """
+
+    inputs: dict[int, int]
+    outputs: dict[int, int]
+
+
+def track_axis(node: Node, axis: int, opset: int) -> Track | None:
+    """None where the axis does not pass. `Axes.links` has the axes that a view splits or merges."""
+    axes = statement_of(node, opset)
+    if axes is None or axis in axes.mixed:
+        return None
+    rank = node.output.rank
+    inputs: dict[int, Destinations]
+    if axes.links:
+        before, after = axes.links
+        inputs = {0: [after.index(labels) if labels and labels in after else None for labels in before]}
+    else:
+        inputs = {i: range(rank - value.rank, rank) for i, value in enumerate(node.inputs[: axes.operands]) if value}
+    outputs = {i: axes.outputs.get(i, range(rank)) for i, value in enumerate(node.outputs) if value}
+    sides = ({**inputs, **axes.inputs}, outputs)
+    track = Track(*[{i: found.index(axis) for i, found in side.items() if axis in found} for side in sides])
+    return track if track.inputs or (axes.sizes is not None and not axes.links) else None
+
+
+def statement_of(node: Node, opset: int) -> Axes | None:
     """None also where too little is known of the node's shapes and parameters."""
     first = node.outputs[0] if node.outputs else None
-    if first is None or first.type.shape is None or node.domain or _find_rule(node.op) is None:
+    if first is None or first.type.shape is None or _find_rule(node.op) is None:
         return None
     inputs = tuple([value and value.type for value in node.inputs])
     return _apply(node.op, node.attrs, opset, inputs, len(node.outputs), first.type.shape)
@@ -128,4 +206,4 @@ def _apply(
         ranks = [len(call.shape(index)) for index in range(axes.operands)] if axes else ()
     except (Unknown, Contradiction, KeyError):
         return None
-    return axes if axes and (axes.links or max(ranks) <= len(output)) else None
+    return axes if axes and (axes.links or max(ranks, default=0) <= len(output)) else None

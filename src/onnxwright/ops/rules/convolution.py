@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from onnxwright import dim as dims
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, Destinations, Window, axis_rule, in_fixed_order, leading
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import INT32, INT64
 from onnxwright.ops.registry import shape_rule
-
-
-class Window(NamedTuple):
-    """How the kernel moves along one axis."""
-
-    reach: Dim
-    """From its first element to its last, with dilation."""
-    stride: int
-    dilation: int
-    before: int
-    after: int
+from onnxwright.ops.traits import POOLS
 
 
 def windows(call: Call, kernel: Shape) -> list[Window]:
@@ -70,6 +59,22 @@ def conv_integer(call: Call) -> Type:
 @shape_rule("QLinearConv")
 def quantized_conv(call: Call) -> Type:
     return tensor_type(call.input(7).elem_type, convolved(call, 3))
+
+
+def _plain_windows(call: Call, kernel: Shape) -> dict[int, Window]:
+    """By axis, where the attributes alone say where each window lies."""
+    is_plain = not (_pads_to_same(call) or call.attrs.get("ceil_mode"))
+    return dict(enumerate(windows(call, kernel), 2)) if is_plain else {}
+
+
+@axis_rule("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
+def convolution_axes(call: Call, output: Shape) -> Axes:
+    rank, weights = len(output), _operands(call, 3 if call.op == "QLinearConv" else 1)[1]
+    inputs: dict[int, Destinations] = {0: leading(1, rank)}
+    if call.op == "Conv" and call.attrs.get("group", 1) == 1:  # Each filter makes one channel.
+        inputs |= {1: (1, *[None] * (rank - 1))} | ({2: (1,)} if call.has(2) else {})
+    found = {} if call.op == "ConvTranspose" else _plain_windows(call, weights[2:])
+    return in_fixed_order(inputs, windows=found, rounds=call.op in ("Conv", "ConvTranspose"))
 
 
 @shape_rule("ConvTranspose")
@@ -127,6 +132,14 @@ def pool(call: Call) -> list[Type]:
 def global_pool(call: Call) -> Type:
     shape = call.shape()
     return tensor_type(call.elem_type, (*shape[:2], *[1] * (len(shape) - 2)))
+
+
+@axis_rule(*POOLS)
+def pool_axes(call: Call, output: Shape) -> Axes | None:
+    if call.output_count > 1:  # The indices count through the whole input.
+        return None
+    found = _plain_windows(call, call.attrs["kernel_shape"]) if "kernel_shape" in call.attrs else {}
+    return in_fixed_order({0: leading(2, len(output))}, windows=found, rounds=True)
 
 
 @shape_rule("MaxUnpool")

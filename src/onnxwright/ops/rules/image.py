@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxwright.dim import Dim, float32_div
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule
+from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order, leading
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import FLOAT, INT64, UINT8, integers
 from onnxwright.ops.registry import shape_rule
@@ -52,9 +52,15 @@ def resize_axes(call: Call, output: Shape) -> Axes | None:
         images = (perm[2:], perm[1:3]) if rank == 4 and call.opset >= 11 else (perm[2:],)
         return mode == "nearest" or (rank in (4, 5) and resized in map(set, images))
 
-    if "axes" in call.attrs:
-        return Axes(naming={"axes": axes}, accepts=accepts, rounds=mode != "nearest")
-    return Axes(listing=[vector], accepts=accepts, rounds=mode != "nearest")
+    keeps_ratio = call.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+    return Axes(
+        naming={"axes": axes} if "axes" in call.attrs else {},
+        listing=() if "axes" in call.attrs else [vector],
+        accepts=accepts,
+        rounds=mode != "nearest",
+        mixed=axes if by_sizes and keeps_ratio else resized,
+        sizes=3 if by_sizes else None,
+    )
 
 
 def _resized(call: Call, old: list[Dim]) -> list[Dim]:
@@ -95,6 +101,12 @@ def space_to_depth(call: Call) -> Type:
     batch, channels, height, width = call.shape(0, 4)
     block = call.attrs["blocksize"]
     return tensor_type(call.elem_type, (batch, channels * block**2, height // block, width // block))
+
+
+@axis_rule("DepthToSpace", "SpaceToDepth", "GridSample")
+def resampling_axes(call: Call, output: Shape) -> Axes:
+    batch = leading(1, len(output))
+    return in_fixed_order(dict.fromkeys(range(len(call.inputs)), batch), rounds=call.op == "GridSample")
 
 
 @shape_rule("GridSample")

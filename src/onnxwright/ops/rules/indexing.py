@@ -46,6 +46,7 @@ def gather_axes(call: Call, output: Shape) -> Axes:
         naming={"axis": axis},
         accepts=not_onto_last([axis] if count else [], output),
         is_slow=lambda perm: count > 0 and perm[-1] == axis != rank - 1,
+        inputs={0: (*range(axis), None, *range(axis + count, len(output))), 1: before[axis]},
     )
 
 
@@ -90,7 +91,8 @@ def slice_of(call: Call) -> Type:
 @axis_rule("Slice")
 def slice_axes(call: Call, output: Shape) -> Axes:
     listed = call.parameter("axes") or range(len(call.parameter("starts") or ()))
-    return Axes(naming={"axes": [call.axis(axis, len(output)) for axis in listed]})
+    axes = [call.axis(axis, len(output)) for axis in listed]
+    return Axes(naming={"axes": axes}, mixed=axes)
 
 
 def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) -> tuple[Dim | None, Dim]:

@@ -108,7 +108,8 @@ def split(call: Call) -> list[Type]:
 @axis_rule("Concat", "Split")
 def joining_axes(call: Call, output: Shape) -> Axes:
     operands = len(call.inputs) if call.op == "Concat" else 1
-    return Axes(operands, naming={"axis": call.axis(call.attrs.get("axis", 0), len(output))})
+    axis = call.axis(call.attrs.get("axis", 0), len(output))
+    return Axes(operands, naming={"axis": axis}, mixed=[axis])
 
 
 def pieces(whole: Type, axis: int, sizes: Sequence[Dim]) -> list[Type]:
@@ -140,8 +141,11 @@ def pad(call: Call) -> Type:
 @axis_rule("Pad")
 def pad_axes(call: Call, output: Shape) -> Axes | None:
     if listed := call.parameter("axes"):
-        return Axes(naming={"axes": [call.axis(axis, len(output)) for axis in listed]})
-    return Axes(listing=["pads"]) if len(call.parameter("pads") or ()) == 2 * len(output) else None
+        axes = [call.axis(axis, len(output)) for axis in listed]
+        return Axes(naming={"axes": axes}, mixed=axes)
+    pads = call.parameter("pads") or ()
+    padded = {index % len(output) for index, count in enumerate(pads) if count != 0}
+    return Axes(listing=["pads"], mixed=padded) if len(pads) == 2 * len(output) else None
 
 
 @shape_rule("Tile")
@@ -156,4 +160,6 @@ def tile(call: Call) -> Type:
 
 @axis_rule("Tile")
 def tile_axes(call: Call, output: Shape) -> Axes | None:
-    return Axes(listing=[1]) if call.shape(1) == (len(output),) else None
+    if call.shape(1) != (len(output),):
+        return None
+    return Axes(listing=[1], mixed=[axis for axis, count in enumerate(call.elements(1)) if count != 1])

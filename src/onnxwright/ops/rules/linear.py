@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule, keeps_last
-from onnxwright.ops.call import Call
+from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last
+from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import FLOAT, INT32, UINT8
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.rules.elementwise import common_elem_type, same_shape
@@ -23,15 +23,24 @@ def mat_mul(call: Call) -> Type:
     return tensor_type(common_elem_type(call, call.given), matrix_product(call, call.shape(0), call.shape(1)))
 
 
+def _factor_axes(call: Call, output: Shape, right: int) -> dict[int, Destinations]:
+    """Those of the first input, and of the one by which it is multiplied. Neither may be a vector."""
+    if len(call.shape(0)) < 2 or len(call.shape(right)) < 2:
+        raise Unknown
+    a, b = aligned(call, output, 0, right).values()
+    return {0: (*a[:-1], None), right: (*b[:-2], None, b[-1])}
+
+
 @axis_rule("MatMul")
-def mat_mul_axes(call: Call, output: Shape) -> Axes | None:
-    if len(call.shape(0)) < 2 or len(call.shape(1)) < 2:
-        return None
+def mat_mul_axes(call: Call, output: Shape) -> Axes:
+    inputs = _factor_axes(call, output, 1)
     if len(call.shape(1)) == 2:  # Each row is multiplied on its own.
-        return Axes(accepts=keeps_last(1), rounds=True)
+        return Axes(accepts=keeps_last(1), rounds=True, inputs=inputs)
     rows, columns = len(output) - 2, len(output) - 1
     orders = (rows, columns), (columns, rows)  # The transpose of a product is that of the transposes, in reverse.
-    return Axes(2, accepts=lambda perm: perm[-2:] in orders, swaps=lambda perm: perm[-1] == rows, rounds=True)
+    return Axes(
+        2, accepts=lambda perm: perm[-2:] in orders, swaps=lambda perm: perm[-1] == rows, rounds=True, inputs=inputs
+    )
 
 
 @shape_rule("MatMulInteger")
@@ -42,6 +51,16 @@ def mat_mul_integer(call: Call) -> Type:
 @shape_rule("QLinearMatMul")
 def quantized_mat_mul(call: Call) -> Type:
     return tensor_type(call.input(7).elem_type, matrix_product(call, call.shape(0), call.shape(3)))
+
+
+@axis_rule("MatMulInteger", "QLinearMatMul")
+def quantized_product_axes(call: Call, output: Shape) -> Axes | None:
+    """Scales and zero points may differ by column, but not by row or by item."""
+    right, of_rows = (1, (2,)) if call.op == "MatMulInteger" else (3, (1, 2, 6, 7))
+    others = [index for index in range(1, len(call.inputs)) if index != right and call.has(index)]
+    if any(call.shape(i) not in ((), (1,)) if i in of_rows else len(call.shape(i)) > 1 for i in others):
+        return None
+    return in_fixed_order(_factor_axes(call, output, right), mixed=[len(output) - 1])
 
 
 def gemm_shape(call: Call, a: int, b: int) -> Shape:
@@ -56,6 +75,14 @@ def gemm_shape(call: Call, a: int, b: int) -> Shape:
 @shape_rule("Gemm")
 def gemm(call: Call) -> Type:
     return tensor_type(common_elem_type(call, call.given), gemm_shape(call, 0, 1))
+
+
+@axis_rule("Gemm")
+def gemm_axes(call: Call, output: Shape) -> Axes | None:
+    a = (None, 0) if call.attrs.get("transA") else (0, None)
+    b = (1, None) if call.attrs.get("transB") else (None, 1)
+    is_plain = len(call.shape(0)) == 2 and call.opset >= 7
+    return in_fixed_order({0: a, 1: b, **aligned(call, output, 2)}, rounds=True) if is_plain else None
 
 
 @shape_rule("Einsum")
@@ -100,7 +127,9 @@ def quantization_axes(call: Call, output: Shape) -> Axes | None:
         return None
     if call.shape(1) in ((), (1,)):
         return Axes()
-    return Axes(naming={"axis": call.axis(call.attrs.get("axis", 1), len(output))}) if call.opset >= 13 else None
+    axis = call.axis(call.attrs.get("axis", 1), len(output))
+    scales = {index: (axis,) for index in (1, 2) if call.has(index)}
+    return Axes(naming={"axis": axis}, inputs=scales) if call.opset >= 13 else None
 
 
 @shape_rule("DynamicQuantizeLinear")

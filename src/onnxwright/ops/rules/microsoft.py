@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order, leading
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.contents import FLOAT, INT32
 from onnxwright.ops.registry import ShapeRule, shape_rule
@@ -65,6 +66,11 @@ def mat_mul_to_float(call: Call) -> Type:
 @_rule("MatMulNBits", "MatMulBnb4")
 def mat_mul_packed(call: Call) -> Type:
     return tensor_type(call.elem_type, (*call.shape()[:-1], call.attrs["N"]))
+
+
+@axis_rule("com.microsoft::MatMulNBits")
+def packed_product_axes(call: Call, output: Shape) -> Axes:
+    return in_fixed_order({0: leading(len(output) - 1, len(output))}, rounds=True)
 
 
 @_rule("QGemm")

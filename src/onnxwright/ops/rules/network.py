@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule, keeps_last
+from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last, leading
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import FLOAT
 from onnxwright.ops.registry import shape_rule
@@ -36,10 +36,37 @@ def rms_normalization(call: Call) -> Type:
 
 
 @axis_rule("LayerNormalization", "RMSNormalization")
-def normalization_axes(call: Call, output: Shape) -> Axes | None:
+def normalization_axes(call: Call, output: Shape) -> Axes:
     count = len(output) - call.axis(call.attrs.get("axis", -1), len(output))
     per_row = any(len(call.shape(index)) > count for index in (1, 2) if call.has(index))
-    return None if per_row or call.output_count > 1 else Axes(accepts=keeps_last(count))
+    return Axes(
+        accepts=keeps_last(count),
+        permutes=not per_row and call.output_count == 1,
+        mixed=range(len(output) - count, len(output)),
+        inputs=aligned(call, output, 1, 2),
+    )
+
+
+@axis_rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
+def per_item_axes(call: Call, output: Shape) -> Axes | None:
+    if call.op != "BatchNormalization":
+        return in_fixed_order({0: leading(1, len(output))}, rounds=True)
+    if call.output_count > 1 or call.attrs.get("training_mode") or not call.attrs.get("spatial", 1) or call.opset < 7:
+        return None
+    return in_fixed_order({0: range(len(output)), **dict.fromkeys(range(1, 5), (1,))}, rounds=True)
+
+
+@axis_rule("LpNormalization")
+def lp_normalization_axes(call: Call, output: Shape) -> Axes:
+    return Axes(permutes=False, mixed=[call.axis(call.attrs.get("axis", -1), len(output))], rounds=True)
+
+
+@axis_rule("RotaryEmbedding")
+def rotary_axes(call: Call, output: Shape) -> Axes:
+    """With position ids, the tables have no axis in common with the output."""
+    tokens = len(output) - 2
+    tables: dict[int, Destinations] = {3: (0, tokens)} if call.has(3) else dict.fromkeys((1, 2), (0, tokens, None))
+    return in_fixed_order({0: leading(tokens + 1, len(output)), **tables}, rounds=True)
 
 
 @shape_rule("GRU", "LSTM", "RNN")
@@ -54,6 +81,13 @@ def recurrent(call: Call) -> list[Type]:
     else:
         steps, state = (first, directions, second, hidden), (directions, second, hidden)
     return [tensor_type(call.elem_type, shape) for shape in (steps, state, state)]
+
+
+@axis_rule("GRU", "LSTM", "RNN")
+def recurrent_axes(call: Call, output: Shape) -> Axes:
+    batch, states = (0, (0, None, None)) if call.attrs.get("layout") else (2, (None, 2, None))
+    inputs = {index: (batch,) if index == 4 else states for index in (0, 4, 5, 6) if call.has(index)}
+    return in_fixed_order(inputs, outputs={1: states, 2: states}, rounds=True)
 
 
 @shape_rule("Attention")
@@ -74,6 +108,20 @@ def attention(call: Call) -> list[Type]:
         tensor_type(call.input(2).elem_type, replaced(value, 2, total)),
         tensor_type(call.elem_type, (batch, heads, length, total)),
     ]
+
+
+@axis_rule("Attention")
+def attention_axes(call: Call, output: Shape) -> Axes:
+    """The batch passes, and so do the queries, unless a causal mask or a window depends on their positions."""
+    queries = len(output) - 2
+    scores = (0, None, queries, None)
+    inputs: dict[int, Destinations] = {i: leading(1, len(call.shape(i))) for i in (1, 2, 4, 5, 6) if call.has(i)}
+    inputs[0] = scores if len(output) == 4 else (0, queries, None)
+    if call.has(3):
+        inputs[3] = scores[4 - len(call.shape(3)) :]
+    has_window = any(call.attrs.get(name, -1) != -1 for name in ("left_window_size", "right_window_size"))
+    mixed = [queries] if has_window or call.attrs.get("is_causal") else []
+    return in_fixed_order(inputs, mixed=mixed, outputs={1: leading(1, 4), 2: leading(1, 4), 3: scores}, rounds=True)
 
 
 @shape_rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")

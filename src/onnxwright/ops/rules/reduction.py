@@ -69,6 +69,7 @@ def reduction_axes(call: Call, output: Shape) -> Axes | None:
         links=None if call.attrs.get("keepdims", 1) else dropping(rank, axes),
         naming={"axis": axes[0]} if is_arg else {"axes": axes} if listed else {},
         rounds=True,
+        mixed=axes if call.attrs.get("keepdims", 1) else (),
     )
 
 
@@ -85,7 +86,7 @@ def cumulative_sum(call: Call) -> Type:
 def cumulative_sum_axes(call: Call, output: Shape) -> Axes:
     axis = call.axis(call.scalar(1), len(output))
     # Along the last axis onnxruntime adds one element at a time, which costs more than two transposes.
-    return Axes(naming={1: axis}, accepts=lambda perm: perm[-1] != axis or axis == len(output) - 1)
+    return Axes(naming={1: axis}, accepts=lambda perm: perm[-1] != axis or axis == len(output) - 1, mixed=[axis])
 
 
 shape_rule("CumProd", "Hardmax", "LogCumSumExp", "LogSoftmax", "Softmax")(same_shape)
@@ -97,6 +98,6 @@ def softmax_axes(call: Call, output: Shape) -> Axes:
     axis = call.axis(call.attrs.get("axis", -1 if call.opset >= 13 else 1), rank)
     if call.opset < 13:  # It works on all axes from that one on.
         if call.op == "Hardmax":  # Their order decides ties.
-            return Axes(accepts=keeps_last(rank - axis))
-        return Axes(accepts=lambda perm: min(perm[axis:]) == axis, rounds=axis < rank - 1)
-    return Axes(naming={"axis": axis}, is_slow=lambda perm: axis == rank - 1 != perm[-1])
+            return Axes(accepts=keeps_last(rank - axis), mixed=range(axis, rank))
+        return Axes(accepts=lambda perm: min(perm[axis:]) == axis, rounds=axis < rank - 1, mixed=range(axis, rank))
+    return Axes(naming={"axis": axis}, is_slow=lambda perm: axis == rank - 1 != perm[-1], mixed=[axis])

@@ -7,11 +7,11 @@ from typing import Any, cast
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule, not_onto_last
+from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order, not_onto_last
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
 from onnxwright.ops.registry import shape_rule
-from onnxwright.ops.shuffles import common_factors
+from onnxwright.ops.shuffles import common_factors, inverse
 
 _MAX_COPIED = 10
 """The longest expression for a size that a `Reshape` may copy. In a chain, each would double the one before."""
@@ -147,7 +147,7 @@ def view_axes(call: Call, output: Shape) -> Axes | None:
         return None
     before = [[i for i, factor in enumerate(factors) if factor.before == axis] for axis in range(len(call.shape()))]
     after = [[i for i, factor in enumerate(factors) if factor.after == axis] for axis in range(len(output))]
-    return Axes(links=(tuple(map(tuple, before)), tuple(map(tuple, after))))
+    return Axes(links=(tuple(map(tuple, before)), tuple(map(tuple, after))), sizes=1 if call.op == "Reshape" else None)
 
 
 @shape_rule("Transpose")
@@ -161,6 +161,12 @@ def transpose(call: Call) -> Type:
     return tensor_type(x.elem_type, tuple([shape[axis] for axis in perm]))
 
 
+@axis_rule("Identity", "Transpose")
+def transpose_axes(call: Call, output: Shape) -> Axes:
+    axes = range(len(output))
+    return in_fixed_order({0: axes if call.op == "Identity" else inverse(call.attrs.get("perm") or axes[::-1])})
+
+
 @shape_rule("Expand")
 def expand(call: Call) -> Type:
     x = call.input()
@@ -169,9 +175,7 @@ def expand(call: Call) -> Type:
 
 
 @axis_rule("Expand")
-def expand_axes(call: Call, output: Shape) -> Axes | None:
-    if call.shape(1) != (len(output),):
-        return None
+def expand_axes(call: Call, output: Shape) -> Axes:
     sizes = (1,) * (len(output) - len(call.shape())) + call.shape()
     repeated = [axis for axis, size in enumerate(sizes) if size != output[axis]]
-    return Axes(listing=[1], accepts=not_onto_last(repeated, output))
+    return Axes(listing=[1], accepts=not_onto_last(repeated, output), permutes=call.shape(1) == (len(output),), sizes=1)
