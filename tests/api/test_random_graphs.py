@@ -13,8 +13,6 @@ NEVER_FIRED = {
     "SimplifyDomainConversion": "it reads marks that only a converter writes; tests/layout has its random graphs",
     "RaiseOpsetForAttention": "its record has the name of the step that it takes, RaiseOpset",
 }
-OPEN_FAULTS = {}
-"""Faults that are known and not yet mended, by the promise and the rules that break it. The long run reports them."""
 MOST_DISCARDED = 0.12
 MOST_EXCUSED = 0.03
 """The share of cases in which the result differed, and the difference was put down to the runtime."""
@@ -35,7 +33,7 @@ def test_promises_hold_on_random_graphs():
     with Judge() as judge:
         for case in short_run(tally):
             tally.add(outcome := judge.examine(case))
-            if outcome.fault and OPEN_FAULTS.get(outcome.fault, set()).isdisjoint(outcome.fired):
+            if outcome.fault:
                 case, outcome = shrink(judge, case, outcome)
                 pytest.fail(f"{outcome.fault}: {outcome.detail}\n{case}\nfired: {sorted(outcome.fired)}", pytrace=False)
     print(tally)

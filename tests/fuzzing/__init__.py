@@ -7,6 +7,7 @@
     inputs            makes the inputs that a case must take
     runtime, trial    run a source and its result side by side
     promises          optimizes a case, and says what is wrong
+    declarations      checks what a result declares
     excuses           lists the differences that are not ours
     judge             does that in a process that may crash, and keeps the counts
     shrinking         makes a failing case small

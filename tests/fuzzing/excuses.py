@@ -67,6 +67,15 @@ def _source_joins_misfits(mismatch):
     return "except for the concatenation axis must match" in str(mismatch.by_specification())
 
 
+def _loop_gathers_nothing(mismatch):
+    """With no trip, onnxruntime gives what a `Loop` gathers the inner sizes that it can infer, and 0 for the others."""
+    if isinstance(mismatch.got, Exception) or "Loop" not in operators(mismatch.trial.source):
+        return False
+    pairs = zip(mismatch.want, mismatch.got)
+    patched = [want if np.shape(want)[:1] == np.shape(got)[:1] == (0,) else got for want, got in pairs]
+    return not mismatch.has_wrong_values and not mismatch.trial.difference(mismatch.feeds, mismatch.want, patched)
+
+
 def _source_is_misled_by_notes(mismatch):
     return mismatch.source_differs_in(Runtime(without_notes(mismatch.trial.source)))
 
@@ -95,8 +104,10 @@ def _infinity_meets_float16(mismatch):
     trial = mismatch.trial
     if not (mismatch.has_wrong_values and mismatch.is_fed(np.isinf)):
         return False
+    if trial.has_float16 and "Attention" in mismatch.new_operators:
+        return True
     if "dtype" not in trial.options:
-        return trial.has_float16 and "Attention" in mismatch.new_operators
+        return False
     weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
     return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-24)).any() for weight in weights)
 
@@ -131,6 +142,7 @@ EXCUSES = {
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
+    "the runtime guesses the inner sizes of what a Loop with no trip gathers": _loop_gathers_nothing,
     "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
     "NaN may reach an operator that picks the largest element": _nan_meets_a_choice,
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,

@@ -30,8 +30,7 @@ class Grower:
 
     def weights(self, shape):
         noise = np.random.default_rng(self.rng.randrange(8)).standard_normal([int(str(size)) for size in shape])
-        uneven = noise * 10.0 ** (-3 * (np.arange(noise.size) % 3).reshape(noise.shape))
-        return np.asarray(self.rng.choice([noise, noise, noise, uneven, noise * 0, noise * 0 + 1]), np.float32)
+        return np.asarray(self.rng.choice([noise, noise, noise, noise * 0, noise * 0 + 1]), np.float32)
 
     def operand(self, shape):
         """A constant or another value that broadcasts with this shape, more often than not."""
@@ -207,5 +206,6 @@ class Grower:
         inner = Grower(self.rng, body, [*self.values, x])
         inner.grow(self.rng.randint(0, 2))
         step = [value for value in inner.values if body.shape(value) == shape][-1]
-        body.out(body.op.Add(carried, step))
+        total = body.op.Add(carried, step)
+        body.out(Grower(self.rng, body, [total]).add_size(total, shape) if shape and self.rng.random() < 0.4 else total)
         return self.op.Loop(self.rng.randint(0, 2), np.array(True), x, body=body)

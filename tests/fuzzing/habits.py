@@ -90,13 +90,11 @@ HABITS = (
     (0.15, repeat_one_name),
 )
 """How often each is applied, in this order."""
-BLOCKED = (open_inputs_after_export, spoil_notes, name_with_placeholder, repeat_one_name)
-"""The optimizer does not pass these yet."""
 
 
 def with_habits(rng, model):
     model = copied(model)
     for share, habit in HABITS:
-        if rng.random() < share and habit not in BLOCKED:
+        if rng.random() < share:
             habit(rng, model)
     return model

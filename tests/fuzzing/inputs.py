@@ -14,41 +14,41 @@ def promised_inputs(model, options=None):
 
     This states the policy on names a second time, on purpose, so that it can show a fault in the product's.
     """
-    options = options or {}
-    inputs = {}
-    for name, (elem_type, shape) in declared_inputs(model).items():
-        sizes = [
-            (name, axis) if isinstance(size, str) and size in PLACEHOLDERS else size for axis, size in enumerate(shape)
-        ]
-        inputs[name] = (elem_type, sizes)
+    options, declared = options or {}, declared_inputs(model)
+    repeated = {size for _, shape in declared.values() for size in shape if shape.count(size) > 1}
+    anonymous = {size for size in (*PLACEHOLDERS, *repeated) if isinstance(size, str)}
     fixed = dict(options.get("dims", {}))
+    inputs = {}
+    for name, (elem_type, shape) in declared.items():
+        sizes = [(name, axis) if size in anonymous and size not in fixed else size for axis, size in enumerate(shape)]
+        inputs[name] = (elem_type, sizes)
     for name, shape in options.get("shapes", {}).items():
         fixed |= {size: number for size, number in zip(inputs[name][1], shape) if not isinstance(size, int)}
     return {name: (elem_type, [fixed.get(size, size) for size in shape]) for name, (elem_type, shape) in inputs.items()}
 
 
 def feeds_for(case):
-    """Ordinary values, special ones such as NaN, and ones of very unequal magnitudes take turns."""
+    """At one choice of sizes, each kind of values. Then at each choice, ordinary values or many special ones."""
     rng, inputs = np.random.default_rng(case.seed), promised_inputs(case.model, case.options)
     choices = choose_sizes(rng, inputs, case.sizes, _CHOICES)
-    for turn, sizes in enumerate([choices[0]] * 5 + choices):
-        feeds = random_feeds(rng, inputs, sizes, turn, special=turn % 3 == 1)
-        if turn % 6 == 2:
-            feeds = {name: _spread(rng, array) for name, array in feeds.items()}
-        elif turn % 6 == 4:
-            feeds = {name: _thinned(rng, array) for name, array in feeds.items()}
-        yield feeds
+    for turn, odd_one in enumerate((np.inf, -np.inf, np.nan)):
+        yield _with_one(rng, random_feeds(rng, inputs, choices[0], turn, special=False), odd_one)
+    yield {name: _spread(rng, array) for name, array in random_feeds(rng, inputs, choices[0], 0, special=False).items()}
+    for turn, sizes in enumerate([choices[0], *choices]):
+        yield random_feeds(rng, inputs, sizes, turn + 1, special=turn % 3 == 1)
+
+
+def _with_one(rng, feeds, value):
+    """A single element gets the value. Many of them would make every sum NaN, and then nothing shows."""
+    floats = [array for array in feeds.values() if array.dtype.kind == "f" and array.size]
+    if floats:
+        array = floats[rng.integers(len(floats))]
+        array.flat[rng.integers(array.size)] = value
+    return feeds
 
 
 def _spread(rng, array):
+    """Elements of very unequal magnitudes."""
     if array.dtype.kind != "f":
         return array
     return np.asarray(array * 10 ** rng.uniform(-4, 0.5, array.shape), array.dtype)
-
-
-def _thinned(rng, array):
-    """Keep about one infinity or NaN, since many of them make every sum NaN, and then nothing shows."""
-    if array.dtype.kind != "f":
-        return array
-    odd = ~np.isfinite(array)
-    return np.where(odd & (rng.random(array.shape) * odd.sum() > 0.8), array.dtype.type(0.5), array)

@@ -3,8 +3,10 @@
 import re
 from contextlib import suppress
 
+import numpy as np
 import onnx
 from notation import build, read_examples
+from onnx import numpy_helper
 
 from fuzzing.growing import FLOAT, Grower
 from onnxwright import GraphBuilder
@@ -75,7 +77,19 @@ def _grown(rng, builder, values, steps):
             builder.out(name, shape=[None] * len(builder.shape(name)))
     model = builder.to_onnx()
     del model.graph.value_info[:]
+    if rng.random() < 0.25:
+        _shrink_channels(rng, model)
     return model if model.graph.output and is_valid(model) else None
+
+
+def _shrink_channels(rng, model):
+    """One channel of each weight becomes tiny, so that the outputs have small elements beside large ones."""
+    axis = rng.choice([0, -1])
+    for tensor in model.graph.initializer:
+        weight = numpy_helper.to_array(tensor).copy()
+        if tensor.data_type == FLOAT and weight.ndim and weight.shape[axis] > 1:
+            np.moveaxis(weight, axis, 0)[-1] *= 1e-6
+            tensor.CopyFrom(numpy_helper.from_array(weight, tensor.name))
 
 
 def is_valid(model):

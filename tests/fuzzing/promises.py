@@ -3,13 +3,10 @@
 import traceback
 from typing import NamedTuple
 
-import numpy as np
-import onnx
-
+from fuzzing.declarations import invalidity, wrong_inner_size, wrong_output_size
 from fuzzing.excuses import Mismatch, excuse_for, is_documented_refusal
 from fuzzing.inputs import promised_inputs
-from fuzzing.models import is_valid
-from fuzzing.protos import dimensions, opset_of, without_notes
+from fuzzing.protos import dimensions, opset_of
 from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
 from onnxwright import OnnxwrightError, optimize, replay
@@ -43,7 +40,8 @@ def examine(case):
         replayed = replay(case.model, result.rewrites)
         excuse = _check_outputs(trial)
         if not excuse:
-            _check_validity(trial)
+            _require(not (text := invalidity(trial)), "the result is invalid", text)
+            _require(not (text := wrong_inner_size(trial)), "a note declares a wrong size", text)
         _check_interface(trial)
         _require(replayed.SerializeToString() == trial.result.graph.SerializeToString(), "replay gives another graph")
         _check_second_run(trial)
@@ -76,16 +74,8 @@ def _check_outputs(trial):
 def _comparisons(trial, feeds, want, got, deployed):
     yield "the result fails" if isinstance(got, Exception) else "an output is wrong", trial.difference(feeds, want, got)
     if not deployed:
-        yield "an output declares a wrong size", _wrong_declaration(trial.result, got)
+        yield "an output declares a wrong size", wrong_output_size(trial, got)
         yield "an exact result has other bits", trial.options.get("exact") and trial.changed_bits(want, got)
-
-
-def _wrong_declaration(model, outputs):
-    for declared, array in zip(model.graph.output, outputs):
-        for size, actual in zip(dimensions(declared), array.shape if isinstance(array, np.ndarray) else ()):
-            if size.HasField("dim_value") and size.dim_value != actual:
-                return f"{onnx.helper.printable_value_info(declared)} has the shape {list(array.shape)}"
-    return None
 
 
 def _describe(feeds):
@@ -93,14 +83,6 @@ def _describe(feeds):
         f"{name} = {array.dtype}{list(array.shape)}" + (f" {array.ravel()}" if 0 < array.size <= 24 else "")
         for name, array in feeds.items()
     )
-
-
-def _check_validity(trial):
-    """Stale notes may make the source invalid, and must not reach the result."""
-    try:
-        onnx.checker.check_model(trial.result, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        _require(not is_valid(without_notes(trial.source)), "the result is invalid", str(error))
 
 
 def _check_interface(trial):

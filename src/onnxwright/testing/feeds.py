@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto
 
 from onnxwright.ir import Array, dtype_of
+from onnxwright.shapes.declared import is_fixed
 
 Inputs: TypeAlias = Mapping[str, tuple[int, Sequence[Hashable]]]
 """The element type and the shape of each input. A size that is no integer is a symbol, and one symbol is one size."""
@@ -25,7 +26,7 @@ def declared_inputs(model: ModelProto) -> Inputs:
         name: (
             tensor.elem_type,
             [
-                size.dim_value if size.HasField("dim_value") else size.dim_param or (name, axis)
+                size.dim_value if is_fixed(size) else size.dim_param or (name, axis)
                 for axis, size in enumerate(tensor.shape.dim)
             ],
         )
