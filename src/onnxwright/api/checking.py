@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
 from onnxwright import serde
+from onnxwright.api.run import Run
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
@@ -26,9 +26,6 @@ from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import Subject, on_disk
 from onnxwright.verify.timing import Stopwatch, Timing
 from onnxwright.verify.verdict import Culprit, Verdict
-
-if TYPE_CHECKING:
-    from onnxwright.api.result import Result
 
 
 def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: float | None = None) -> Verdict:
@@ -92,7 +89,7 @@ def bisect(
     return replace(culprit, files=paths)
 
 
-def check_result(result: Result, inputs: Inputs, tolerance: float | None) -> Verdict:
+def check_result(result: Run, inputs: Inputs, tolerance: float | None) -> Verdict:
     require_runtime()
     history = result.history
     with _reference(history, result.unchanged_source, inputs, tolerance) as reference:
@@ -105,7 +102,7 @@ def check_result(result: Result, inputs: Inputs, tolerance: float | None) -> Ver
     return replace(verdict, culprit=culprit)
 
 
-def bench_result(result: Result, inputs: Inputs, threads: int, seconds: float) -> Timing:
+def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
     with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
         return Stopwatch(source, inputs, threads, seconds, result.history.assumptions).time(path)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
+from collections.abc import Callable
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
 
 from onnxwright import log as logs
 from onnxwright import serde
-from onnxwright.api.options import Options
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.errors import UsageError
@@ -52,19 +49,3 @@ def explain(
 ) -> logs.Explanation:
     """Where a node or tensor of the source went, or where one of the result came from."""
     return logs.explain(logs.read_log(serde.load(source, base_dir), log), name)
-
-
-def plain_options(options: Options) -> dict[str, Any]:
-    """Those that were given, as JSON holds them. The user's patterns go by name."""
-    given = {field.name: getattr(options, field.name) for field in fields(options)}
-    return {name: _plain(value) for name, value in given.items() if value}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, str | bool | float):
-        return value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if hasattr(value, "name"):
-        return str(value.name)
-    return list(map(_plain, value)) if hasattr(value, "__len__") else int(value)

@@ -1,27 +1,101 @@
-"""What a user can ask of `optimize`."""
+"""What a user can ask of `optimize`. Python, the command, the log and the report all read this one table."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import Field, dataclass, field, fields
+from os import PathLike
+from typing import Any, NamedTuple, cast
 
-from onnxwright.rewrite.pattern import Rule
+from onnxwright.api.rules import resolve, standard_rules
+from onnxwright.errors import UsageError
+from onnxwright.rewrite import Rule
+from onnxwright.targets import NAMES
 
-DTYPES = ("float16",)
+
+class Option(NamedTuple):
+    """How an option is given. One that takes a list or a dictionary is repeated on the command line."""
+
+    flag: str | None
+    """None for an option that only Python has."""
+    help: str
+    metavar: str | None = None
+    parse: Callable[[str], Any] = str
+    """Reads one value from the command line: for a dictionary, what follows `NAME=`. It may raise `ValueError`."""
+    choices: Sequence[str] = ()
+    is_logged: bool = True
 
 
-@dataclass(frozen=True, kw_only=True)
+def _option(default: Any, flag: str | None, help: str, metavar: str | None = None, **details: Any) -> Any:
+    return field(default_factory=lambda: copy(default), metadata={"option": Option(flag, help, metavar, **details)})
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if text else ()
+
+
+@dataclass(kw_only=True)
 class Options:
-    dims: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    assume: Sequence[str] = ()
-    skip: Sequence[str] = ()
-    keep: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    extra_patterns: Sequence[Rule] = ()
-    exact: bool = False
-    opset: int | None = None
-    target: str | None = None
-    dtype: str | None = None
-    input_layouts: Mapping[str, str] = field(default_factory=dict)
-    output_layouts: Mapping[str, str] = field(default_factory=dict)
+    dims: Mapping[str, int] | None = _option({}, "--dim", "Fix a named input dimension.", "NAME=SIZE", parse=int)
+    shapes: Mapping[str, Sequence[int]] | None = _option(
+        {}, "--shape", "Fix the whole shape of an input.", "INPUT=1,3,224,224", parse=_sizes
+    )
+    assume: Sequence[str] = _option((), "--assume", "A fact about dimensions, such as 'total == past + seq'.", "FACT")
+    skip: Sequence[str] = _option((), "--skip", "Leave a pattern out; `onnxwright patterns` lists them.", "PATTERN")
+    keep: Sequence[str] = _option((), "--keep", "Leave a node or tensor as it is.", "NAME")
+    outputs: Sequence[str] = _option((), "--output", "Cut the model at this tensor.", "NAME")
+    extra_patterns: Sequence[Rule] = _option(
+        (), "--patterns", "Add your own patterns and passes: objects, or a Python file that defines them.", "FILE.py"
+    )
+    exact: bool = _option(False, "--exact", "Only rewrites that leave every floating-point operation as it was.")
+    opset: int | None = _option(
+        None, "--opset", "Raise the model to this opset, and use its operators.", "N", parse=int
+    )
+    target: str | None = _option(None, "--target", "The runtime that must run the result.", choices=NAMES)
+    dtype: str | None = _option(
+        None, "--dtype", "Store and compute in this type where that is safe.", choices=["float16"]
+    )
+    input_layouts: Mapping[str, str] = _option(
+        {}, "--input-layout", "Take an input in another layout, such as NCHW.", "INPUT=[FROM:]TO"
+    )
+    output_layouts: Mapping[str, str] = _option(
+        {}, "--output-layout", "Give an output in another layout.", "OUTPUT=[FROM:]TO"
+    )
+    base_dir: str | PathLike[str] | None = _option(None, None, "Where a proto's external data is.", is_logged=False)  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        for name, (option, default) in OPTIONS.items():
+            given = getattr(self, name)
+            if given is None:
+                setattr(self, name, copy(default))
+            elif name == "extra_patterns":
+                self.extra_patterns = tuple(resolve(given, standard_rules()))
+            elif default == ():
+                setattr(self, name, (given,) if isinstance(given, str) else tuple(given))
+            elif option.choices and given not in option.choices:
+                raise UsageError(f"there is no {name} {given!r}; choose from {', '.join(option.choices)}")
+        if self.exact and self.dtype:
+            raise UsageError(f"dtype {self.dtype!r} changes rounding, so it does not go with exact")
+
+    def plain(self) -> dict[str, Any]:
+        """Those that were given, as JSON holds them. The user's patterns go by name."""
+        return {name: _plain(value) for name, value in vars(self).items() if value and OPTIONS[name][0].is_logged}
+
+
+def _described(spec: Field[Any]) -> tuple[Option, Any]:
+    return spec.metadata["option"], cast("Callable[[], Any]", spec.default_factory)()
+
+
+OPTIONS = {spec.name: _described(spec) for spec in fields(Options)}
+"""By name, each with its default."""
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | bool | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "name"):
+        return str(value.name)
+    return list(map(_plain, value)) if hasattr(value, "__len__") else int(value)

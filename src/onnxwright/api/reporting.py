@@ -6,17 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnxwright.api.catalogue import entry
 from onnxwright.api.rules import every_rule
+from onnxwright.api.run import Run
 from onnxwright.errors import OnnxwrightError
 from onnxwright.report import Finding, Opportunity, Summary, render_page, render_summary
 from onnxwright.serde import collection_paused
 from onnxwright.serde.transaction import Transaction, check_output, joining
-
-if TYPE_CHECKING:
-    from onnxwright.api.result import Result
 
 _FUSING_OPSET = 23
 """The last that brought operators for which there are patterns."""
@@ -25,7 +23,7 @@ _SHOWN = 4
 
 @collection_paused()
 def save_report(
-    result: Result, path: str | PathLike[str], findings: Sequence[object], transaction: Transaction | None
+    result: Run, path: str | PathLike[str], findings: Sequence[object], transaction: Transaction | None
 ) -> None:
     history = result.history
     check_output(path, history.files)
@@ -42,18 +40,18 @@ def save_report(
         files.write(path, [page.encode(errors="backslashreplace")])
 
 
-def notebook_summary(result: Result) -> str:
+def notebook_summary(result: Run) -> str:
     return render_summary(_summary(result))
 
 
-def _summary(result: Result) -> Summary:
+def _summary(result: Run) -> Summary:
     source, history = result.source, result.history
     name = Path(source).name if isinstance(source, str | PathLike) else result.builder.graph.name
     before, after = result.operators_before, result.operators_after
     return Summary(name, history.options, before, after, len(history.records), result.seconds)
 
 
-def _opportunities(result: Result) -> Iterator[Opportunity]:
+def _opportunities(result: Run) -> Iterator[Opportunity]:
     """Each is measured, by optimizing again with one option changed."""
     options = result.options
     tries: dict[str, dict[str, Any]] = {}

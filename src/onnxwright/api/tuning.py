@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from onnxwright.api.optimize import optimize
 from onnxwright.api.result import Result
 from onnxwright.api.rules import speed_groups
 from onnxwright.build.builder import Source
-from onnxwright.targets import find_target
 from onnxwright.verify.given import Inputs
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import on_disk
-from onnxwright.verify.timing import Stopwatch, Timing
-
-
-class Trial(NamedTuple):
-    group: str
-    timing: Timing
-    """From without the group to with it."""
-
-    @property
-    def is_kept(self) -> bool:
-        return self.timing.is_faster
+from onnxwright.verify.timing import Stopwatch, Trial
 
 
 def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0, **options: Any) -> Result:
@@ -38,7 +26,7 @@ def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: flo
     """
     require_runtime()
     best, trials = optimize(model, **options), []
-    for group, names in speed_groups(find_target(best.options.target or "default"), bool(best.options.dtype)).items():
+    for group, names in speed_groups(best.target, bool(best.options.dtype)).items():
         if not any(record.pattern_name in names for record in best.rewrites):
             continue
         without = best.rerun(skip=tuple(dict.fromkeys((*best.options.skip, *names))))
@@ -48,4 +36,5 @@ def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: flo
         inputs = stopwatch.feeds
         if not trials[-1].is_kept:
             best = without
-    return replace(best, trials=trials)
+    best.trials = trials
+    return best

@@ -15,7 +15,7 @@ import click
 from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
 from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, tolerance_option
-from onnxwright.cli.parameters import FILE, pairs
+from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import echo_table, file_size, keep_until_exit, progress
 from onnxwright.errors import SaveError, UsageError
 from onnxwright.serde import collection_paused, stored_size
@@ -29,19 +29,7 @@ if TYPE_CHECKING:
 @click.command(short_help="Optimize a model, file to file.")
 @click.argument("source", metavar="IN", type=FILE)
 @click.argument("destination", metavar="OUT", type=FILE)
-@parameters.dim_option
-@parameters.shape_option
-@parameters.assume_option
-@click.option("--skip", multiple=True, metavar="PATTERN", help="Leave a pattern out; `onnxwright patterns` lists them.")
-@click.option("--keep", multiple=True, metavar="NAME", help="Leave a node or tensor as it is.")
-@click.option("--output", "outputs", multiple=True, metavar="NAME", help="Cut the model at this tensor.")
-@parameters.patterns_option
-@click.option("--exact", is_flag=True, help="Only rewrites that leave every floating-point operation as it was.")
-@click.option("--opset", type=int, metavar="N", help="Raise the model to this opset, and use its operators.")
-@click.option("--target", type=click.Choice(["onnxruntime"]), help="Add what suits this runtime's CPU provider.")
-@click.option("--dtype", type=click.Choice(["float16"]), help="Store and compute in this type where that is safe.")
-@pairs("--input-layout", "input_layouts", "INPUT=[FROM:]TO", str, "Take an input in another layout, such as NCHW.")
-@pairs("--output-layout", "output_layouts", "OUTPUT=[FROM:]TO", str, "Give an output in another layout.")
+@parameters.options()
 @click.option("--check", is_flag=True, help="Compare with the source in onnxruntime, and write OUT only if they agree.")
 @inputs_option
 @tolerance_option

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from runpy import run_path
 from traceback import extract_tb
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
+from onnxwright.api.options import OPTIONS, Option
 from onnxwright.errors import OnnxwrightError, UsageError
 from onnxwright.rewrite import Pass, Pattern
 from onnxwright.rewrite.pattern import Rule
@@ -24,35 +26,45 @@ PATTERN_FILES = "onnxwright.pattern_files"
 """Where the context keeps their paths, so that no output takes their place."""
 
 
-def pairs(flag: str, name: str, form: str, convert: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
-    """A repeatable `--flag NAME=VALUE`, given to the command as a dictionary."""
+def options(*names: str) -> Callable[[Command], Command]:
+    """These options of `optimize`, or all that have a flag."""
 
-    def parse(context: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for text in texts:
-            key, _, value = text.rpartition("=")
-            try:
-                if not key:
-                    raise ValueError(text)
-                converted = convert(value)
-            except ValueError:
-                raise UsageError(f"{flag} takes {form}, not {text!r}") from None
-            if found.setdefault(key, converted) != converted:
-                raise UsageError(f"{flag} gives {key!r} two different values")
-        return found
+    def decorate(command: Command) -> Command:
+        for name in reversed(names or [name for name, (option, _) in OPTIONS.items() if option.flag]):
+            option, default = OPTIONS[name]
+            details: dict[str, Any] = {"multiple": default in ((), {}), "metavar": option.metavar}
+            if name == "extra_patterns":
+                details |= {"type": FILE, "callback": _load_rules}
+            elif default == {}:
+                details["callback"] = partial(_read_pairs, option)
+            elif default is False:
+                details["is_flag"] = True
+            else:
+                details["type"] = click.Choice(option.choices) if option.choices else option.parse
+            command = click.option(option.flag or "", name, help=option.help, **details)(command)
+        return command
 
-    return click.option(flag, name, multiple=True, metavar=form, callback=parse, help=help)
-
-
-def _sizes(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(","))) if text else ()
+    return decorate
 
 
-dim_option = pairs("--dim", "dims", "NAME=SIZE", int, "Fix a named input dimension.")
-shape_option = pairs("--shape", "shapes", "INPUT=1,3,224,224", _sizes, "Fix the whole shape of an input.")
-assume_option = click.option(
-    "--assume", multiple=True, metavar="FACT", help="A fact about dimensions, such as 'total == past + seq'."
-)
+def _read_pairs(
+    option: Option, context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> dict[str, Any]:
+    """Each `--flag NAME=VALUE`."""
+    found: dict[str, Any] = {}
+    for text in texts:
+        key, _, value = text.rpartition("=")
+        try:
+            if not key:
+                raise ValueError(text)
+            converted = option.parse(value)
+        except ValueError:
+            raise UsageError(f"{option.flag} takes {option.metavar}, not {text!r}") from None
+        if found.setdefault(key, converted) != converted:
+            raise UsageError(f"{option.flag} gives {key!r} two different values")
+    return found
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
@@ -81,14 +93,3 @@ def _run(path: Path) -> dict[str, Any]:
         lines = [f", line {frame.lineno}" for frame in extract_tb(error.__traceback__) if Path(frame.filename) == path]
         cause = error if isinstance(error, OnnxwrightError) else f"{type(error).__name__}: {error}"
         raise UsageError(f"cannot load patterns from {path}{''.join(lines[-1:])}: {cause}") from None
-
-
-patterns_option = click.option(
-    "--patterns",
-    "extra_patterns",
-    multiple=True,
-    type=FILE,
-    metavar="FILE.py",
-    callback=_load_rules,
-    help="Run this Python file, and add the patterns and passes that it defines.",
-)

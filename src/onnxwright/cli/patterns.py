@@ -5,13 +5,13 @@ from __future__ import annotations
 import click
 
 from onnxwright.api.catalogue import catalogue, entry, reference_page
-from onnxwright.cli.parameters import patterns_option
+from onnxwright.cli.parameters import options
 from onnxwright.cli.terminal import echo_table
 from onnxwright.rewrite.pattern import Rule
 
 
 @click.command(short_help="List the patterns and passes.")
-@patterns_option
+@options("extra_patterns")
 @click.option("--markdown", is_flag=True, help="Print the reference page of the docs.")
 def command(extra_patterns: list[Rule], markdown: bool) -> None:
     """List each pattern and pass by the name that --skip takes, with the identity that it rests on."""

@@ -16,8 +16,7 @@ from onnxwright.serde import printable
 
 @click.command(short_help="Print the execution order, the fusions and the peak memory.")
 @click.argument("path", metavar="MODEL", type=FILE)
-@parameters.dim_option
-@parameters.shape_option
+@parameters.options("dims", "shapes")
 @click.option("--fuse/--no-fuse", default=True, help="Apply the fusions (the default), or leave the nodes as they are.")
 @parameters.json_option
 def command(path: Path, dims: dict[str, int], shapes: dict[str, tuple[int, ...]], fuse: bool, as_json: bool) -> None:

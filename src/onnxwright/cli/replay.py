@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from onnxwright.api.logs import replay_log
-from onnxwright.api.result import count_operators
+from onnxwright.api.run import count_operators
 from onnxwright.cli.checking import check_outputs
 from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import keep_until_exit, progress

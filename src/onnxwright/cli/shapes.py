@@ -17,9 +17,7 @@ from onnxwright.shapes import fix_inputs
 
 @click.command(short_help="Print each tensor's type and symbolic shape.")
 @click.argument("path", metavar="MODEL", type=FILE)
-@parameters.dim_option
-@parameters.shape_option
-@parameters.assume_option
+@parameters.options("dims", "shapes", "assume")
 @click.option("-o", "--output", type=FILE, help="Write the model, with these shapes as notes, to this file.")
 @parameters.json_option
 def command(

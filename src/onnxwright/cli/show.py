@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from onnxwright import serde
-from onnxwright.api.result import count_operators
+from onnxwright.api.run import count_operators
 from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import echo_table
 

@@ -7,6 +7,7 @@ from math import sqrt
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import CheckError
@@ -93,3 +94,13 @@ def median_and_noise(samples: list[float]) -> tuple[float, float]:
     ordered, middle = sorted(samples), median(samples)
     outside = max(int((len(samples) - 1.96 * sqrt(len(samples))) / 2) - 1, 0)
     return middle, max(middle - ordered[outside], ordered[-1 - outside] - middle)
+
+
+class Trial(NamedTuple):
+    group: str
+    timing: Timing
+    """From without the group to with it."""
+
+    @property
+    def is_kept(self) -> bool:
+        return self.timing.is_faster
