@@ -54,38 +54,21 @@ ON_REQUEST: list[Rule] = [*rules_in(fusion), normalizations.fuse_group_normaliza
 """The fusions that only `opset=` brings in, since runtimes and quantizers do not all treat their operators alike."""
 
 _FAMILIES = (
+    # Sizes become constants first, since most conditions ask for those.
     sizes,
-    activations,
-    affine,
-    arithmetic,
-    grouped_queries,
-    operator,
-    broadcasts,
-    casts,
-    comparisons,
-    concats,
-    control,
-    convolutions,
-    dropout,
-    gathers,
-    split_pieces,
-    lookup,
-    normalizations,
-    products,
-    quantization,
-    moved_rows,
-    reshaping,
-    rotary,
-    sequences,
-    pixel_shuffles,
-    siblings,
-    slices,
-    upsampling,
-    transposes,
-    views,
-    named,
-    choosing,
+    # A formula is recognized whole, before other rules move its constants.
+    *(activations, normalizations, operator, grouped_queries, pixel_shuffles),
+    # Arithmetic is folded into weights, and brought to one spelling.
+    *(affine, arithmetic, comparisons, casts, dropout, products, convolutions, lookup, quantization),
+    # An Expand goes while the operator behind it is still there to broadcast, so before indices are traced.
+    *(broadcasts, gathers),
+    # What is left of data movement is merged: first by rules that see several nodes, then pair by pair.
+    *(rotary, concats, split_pieces, siblings, moved_rows, reshaping, slices, upsampling, transposes, views),
+    *(sequences, control),
+    # The order of axes is chosen last, for the nodes that remain.
+    *(named, choosing),
 )
+"""Within a stage, a node meets the patterns in this order, and those of a family in the order of its module."""
 STANDARD = [rule for rule in rules_in(*_FAMILIES) if rule not in ON_REQUEST]
 
 
