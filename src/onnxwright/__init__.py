@@ -12,11 +12,15 @@ from onnxwright.serde import Transaction, pretty_onnx
 from onnxwright.shapes import ShapeInference
 
 if TYPE_CHECKING:
-    from onnxwright.api.checking import bisect, check
+    from onnxwright.api.checking import bench, bisect, check
     from onnxwright.api.logs import explain, replay_log
     from onnxwright.api.tuning import tune
 else:
-    _ON_DEMAND = {"bisect": "checking", "check": "checking", "explain": "logs", "replay_log": "logs", "tune": "tuning"}
+    _ON_DEMAND = {
+        **dict.fromkeys(("bench", "bisect", "check"), "checking"),
+        **dict.fromkeys(("explain", "replay_log"), "logs"),
+        "tune": "tuning",
+    }
 
     def __getattr__(name):
         """Most programs only optimize, and need not wait for the rest to be imported."""
@@ -40,6 +44,7 @@ __all__ = [
     "Stage",
     "Transaction",
     "Value",
+    "bench",
     "bisect",
     "check",
     "explain",

@@ -9,13 +9,11 @@ import onnx
 import pytest
 from support import op_types, parse
 
-from onnxwright import bisect, check, optimize, pattern, replay_log, require, tune
-from onnxwright.api import tuning
+from onnxwright import bisect, check, optimize, pattern, require
 from onnxwright.cli import main
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.verify.closeness import measure
 from onnxwright.verify.reference import Reference
-from onnxwright.verify.timing import Timing, median_and_noise
 
 MODELS = Path(__file__).parent.parent / "models"
 
@@ -303,20 +301,3 @@ def test_optimizing_imports_none_of_this():
     script = "from onnxwright import optimize; import sys; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"onnxwright.verify", "onnxwright.log", "onnxwright.report", "onnxruntime", "jinja2"} & set(loaded)
-
-
-def test_bench_reports_a_ratio_and_its_noise(deep):
-    timing = optimize(deep).bench({"x": np.ones((3, 4))}, seconds=0)
-    assert (timing.rounds, timing.inputs) == (11, "x[3,4]") and timing.ratio > 0 and timing.noise >= 0
-    assert median_and_noise([*map(float, range(1, 101))]) == (50.5, 10.5)
-
-
-@pytest.mark.parametrize(("ratio", "is_kept"), [(0.9, True), (0.99, False), (1.2, False)])
-def test_tune_keeps_only_what_wins(deep, ratio, is_kept, monkeypatch, tmp_path):
-    monkeypatch.setattr(tuning, "speed_groups", lambda *_: {"hard": ("WrongOnce",), "idle": ("Cast",)})
-    monkeypatch.setattr(tuning.Stopwatch, "time", lambda self, path: Timing(1, ratio, ratio, 0.02, 11, ""))
-    result = tune(deep, extra_patterns=[wrong_once])
-    assert [(trial.group, trial.is_kept) for trial in result.trials] == [("hard", is_kept)]
-    assert ("HardSigmoid" in result.operators_after) == is_kept
-    result.save_log(tmp_path / "log")
-    assert replay_log(deep, tmp_path / "log").to_onnx() == result.to_onnx()

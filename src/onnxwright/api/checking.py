@@ -24,7 +24,8 @@ from onnxwright.verify.interface import interface_difference, narrowed_input
 from onnxwright.verify.reference import Reference
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import Subject, on_disk
-from onnxwright.verify.timing import Stopwatch, Timing
+from onnxwright.verify.stopwatch import Stopwatch
+from onnxwright.verify.timing import Timing
 from onnxwright.verify.verdict import Culprit, Verdict
 
 
@@ -46,6 +47,22 @@ def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: f
         return Verdict(problem, (), 0, float("inf"), tolerance or 0)
     with on_disk(_subject(source)) as source_path, on_disk(_subject(result)) as result_path:
         return Reference(source_path, inputs, tolerance, narrowed_to=_coarsest_cast(after)).compare(result_path)
+
+
+def bench(before: Source, after: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0) -> Timing:
+    """Time two models side by side in onnxruntime, with its optimizations on. A `ratio` below 1 favours `after`.
+
+    Args:
+        inputs: as for `check`. By default the batch is 1, and other open sizes are 128 where the models take that.
+        threads: onnxruntime's, where 0 is all cores.
+        seconds: how long to time. While the noise is large, timing goes on for up to five times as long.
+    """
+    require_runtime()
+    stopwatch = Stopwatch(inputs, threads, seconds)
+    for model in (before, after):
+        serde.load(model)  # This names what is wrong with a file more clearly than the runtime does.
+    with on_disk(_subject(before)) as first, on_disk(_subject(after)) as second:
+        return stopwatch.time(first, second, (_label(before, "the first model"), _label(after, "the second model")))
 
 
 def bisect(
@@ -105,11 +122,15 @@ def check_result(result: Run, inputs: Inputs, tolerance: float | None) -> Verdic
 def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
     with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
-        return Stopwatch(source, inputs, threads, seconds, result.history.assumptions).time(path)
+        return Stopwatch(inputs, threads, seconds, result.history.assumptions).time(source, path)
 
 
 def _subject(model: Source) -> Subject:
     return Path(model) if isinstance(model, str | PathLike) else model
+
+
+def _label(model: Source, otherwise: str) -> str:
+    return repr(str(model)) if isinstance(model, str | PathLike) else otherwise
 
 
 def _coarsest_cast(model: serde.LoadedModel) -> int:

@@ -1,4 +1,4 @@
-"""Keeps only the optional rewrites that make a model faster on this machine."""
+"""Leaves out the optional rewrites that make a model slower on this machine."""
 
 from __future__ import annotations
 
@@ -11,18 +11,19 @@ from onnxwright.build.builder import Source
 from onnxwright.verify.given import Inputs
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import on_disk
-from onnxwright.verify.timing import Stopwatch, Trial
+from onnxwright.verify.stopwatch import Stopwatch
+from onnxwright.verify.timing import Trial
 
 
 def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0, **options: Any) -> Result:
-    """`optimize`, with each optional group of rewrites left out unless it wins by more than the noise.
+    """`optimize`, with each optional group of rewrites left out if it loses by more than the noise.
 
     `result.trials` holds the timings, and `result.options.skip` what gives the same result without them.
 
     Args:
         inputs: those to time on, as for `check`. Give real ones: what wins depends on their sizes.
         threads: onnxruntime's, where 0 is all cores.
-        seconds: how long to time each group.
+        seconds: how long to time each group, as for `bench`.
     """
     require_runtime()
     best, trials = optimize(model, **options), []
@@ -31,9 +32,9 @@ def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: flo
             continue
         without = best.rerun(skip=tuple(dict.fromkeys((*best.options.skip, *names))))
         with on_disk(without.builder) as before, on_disk(best.builder) as after:
-            stopwatch = Stopwatch(before, inputs, threads, seconds, best.history.assumptions)
-            trials.append(Trial(group, stopwatch.time(after)))
-        inputs = stopwatch.feeds
+            stopwatch = Stopwatch(inputs, threads, seconds, best.history.assumptions)
+            trials.append(Trial(group, stopwatch.time(before, after)))
+        inputs = trials[-1].timing.feeds
         if not trials[-1].is_kept:
             best = without
     best.trials = trials

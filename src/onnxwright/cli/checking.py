@@ -20,6 +20,9 @@ inputs_option = click.option(
     metavar="FILE.npz",
     help="Run on these arrays, or on a test_data_set folder. By default, inputs are made at several sizes.",
 )
+threads_option = click.option(
+    "--threads", type=click.IntRange(0), default=1, metavar="N", help="Time on N threads: 1, or 0 for all."
+)
 tolerance_option = click.option(
     "--tolerance", type=float, metavar="X", help="The relative error to allow, in place of the element type's."
 )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ import click
 
 from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
-from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, tolerance_option
+from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, threads_option, tolerance_option
 from onnxwright.cli.parameters import FILE
 from onnxwright.cli.terminal import echo_table, file_size, keep_until_exit, progress
 from onnxwright.errors import SaveError, UsageError
@@ -34,8 +33,8 @@ if TYPE_CHECKING:
 @inputs_option
 @tolerance_option
 @click.option("--bench", is_flag=True, help="Time the source and the result side by side in onnxruntime.")
-@click.option("--tune", is_flag=True, help="Keep only the optional rewrites that win on this machine.")
-@click.option("--threads", type=click.IntRange(0), default=1, metavar="N", help="Time on N threads: 1, or 0 for all.")
+@click.option("--tune", is_flag=True, help="Leave out the optional rewrites that lose on this machine.")
+@threads_option
 @click.option("--log", type=FILE, metavar="FILE", help="Write each change, for replay, explain and bisect.")
 @click.option("--report", type=FILE, metavar="FILE.html", help="Write a page that shows each change.")
 @parameters.json_option
@@ -127,10 +126,10 @@ def _write(
 
 
 def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
-    trials = {trial.group: {"kept": trial.is_kept, **asdict(trial.timing)} for trial in result.trials}
+    trials = {trial.group: {"kept": trial.is_kept, **trial.timing.as_json()} for trial in result.trials}
     parts = {
         "check": None if verdict is None else verdict.as_json(),
-        "bench": timing and asdict(timing),
+        "bench": timing and timing.as_json(),
         "tune": {"groups": trials, "skip": result.options.skip} if tuned else None,
     }
     return {name: part for name, part in parts.items() if part}
@@ -138,7 +137,7 @@ def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None
 
 def _echo_trials(result: Result) -> None:
     for trial in result.trials:
-        click.echo(f"{'kept' if trial.is_kept else 'left out'} {trial.group}: {trial.timing}")
+        click.echo(trial)
     if not result.trials:
         click.echo("nothing to tune: no optional rewrite applies to this model")
     elif result.options.skip:
