@@ -40,6 +40,17 @@ def test_the_note_by_which_a_source_runs_stays():
     optimized(parse(text), {"x": numbers(1, 1, 6), "z": numbers(2)}, checked=False)
 
 
+@pytest.mark.parametrize("reader", ["y = Add(b, z)", "y = Shape(b)"])
+@pytest.mark.parametrize(
+    ("call", "length"), [(f"{POOL}(x)", 4), ("Resize(x, , scales)", 9), ("Slice(x, back, largest, two, back)", 10)]
+)
+def test_fixed_inputs_do_not_let_a_runtime_act_on_a_false_size(call, length, reader):
+    size, output = 12 if "Pool" in call else 10, "float[?,?,?]" if "Add" in reader else "int64[3]"
+    source = parse(f"""g (float[1,1,n] x, float[{length}] z) => ({output} y) <{CONSTANTS}> {{
+        a = {call} b = Sin(a) {reader} }}""")
+    optimized(source, {"x": numbers(1, 1, size), "z": numbers(length)}, checked=False, dims={"n": size})
+
+
 CONSTANTS = """int64[1] back = {-1}, int64[1] two = {2}, int64[1] largest = {9223372036854775807},
     int64[1] largest32 = {2147483647}, int32[1] narrow = {2147483647}, float[3] scales = {1, 1, 0.9},
     float[3] roots = {1, 1, -0.9}, int64[3] target = {1, 1, 6}, int64[3] none = {1, 0, 4}"""

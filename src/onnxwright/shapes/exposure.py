@@ -8,22 +8,26 @@ file alone: those of an unknown operator, and those of what a `Loop` gathers in 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
 
-from onnxwright.ir import Graph, Model, Node, Value
+from onnxwright.dim import Expr, symbols
+from onnxwright.ir import Graph, Model, Node, Type, Value
 from onnxwright.ops.contents import is_small
 from onnxwright.ops.schemas import find_schema, is_understood
+from onnxwright.ops.traits import REDUCTIONS
 from onnxwright.serde.types import dimensions, innermost
 from onnxwright.shapes.declared import is_fixed
 
 
 class Exposure:
-    """Inference fills in the two sets."""
+    """Inference fills in `disputed` and `gathered`."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.disputed: set[Node] = set()
+        self.disputed: dict[Node, Sequence[Type]] = {}
+        """Each with the types that its kernel gives."""
         self.gathered: set[Value] = set()
         """The scan outputs in the bodies of loops that may make no trip."""
         self._upstream: tuple[int, set[Value]] = 0, set()
@@ -41,6 +45,15 @@ class Exposure:
         """The values whose sizes no note may give away."""
         bodies = {value.graph for value in self.gathered if value.alive and self._leaves_a_number_open(value)}
         return self._before_disputes().union(*[_computed_in(body) for body in bodies])
+
+    def corrections(self) -> dict[Value, Type]:
+        """The true types of disputed values whose false sizes would do harm, now that the inputs have been fixed.
+
+        Nothing hides those sizes any more. A runtime that finds a note at odds with its inference trusts neither.
+        """
+        nodes = [node for node in self.disputed if node.alive] if self._model.former_declarations else []
+        pairs = [(value, true) for node in nodes for value, true in zip(node.outputs, self.disputed[node]) if value]
+        return {value: true for value, true in pairs if _is_relied_on(value, _symbols(value.type) - _symbols(true))}
 
     def is_pinned(self, value: Value) -> bool:
         """Whether the value must stay with the node that computes it."""
@@ -120,6 +133,24 @@ def _declared_and_inferred(output: Value) -> list[tuple[int | None, object]]:
     entries = dimensions(graph.declared_outputs[graph.outputs.index(output)].type) if output.is_output else ()
     numbers = [entry.dim_value if is_fixed(entry) else None for entry in entries]
     return list(zip_longest(numbers, output.type.shape or ()))
+
+
+def _symbols(known: Type) -> set[Expr]:
+    return {name for size in known.shape or () for name in symbols(size)}
+
+
+def _is_relied_on(value: Value, sizes: set[Expr]) -> bool:
+    """Whether a later node reads one of the sizes or must match it with that of another operand."""
+    pending, seen = [value], set[Node]()
+    for carrier in pending:
+        for node in carrier.uses.keys() - seen:
+            seen.add(node)
+            heirs = [output for output in node.outputs if output and sizes & _symbols(output.type)]
+            compares = bool(node.outputs) and len(node.inputs) > 1 and node.op not in REDUCTIONS
+            if node.op in ("Shape", "Size") or (compares and not heirs):
+                return True
+            pending += heirs
+    return False
 
 
 def _computed_in(body: Graph) -> list[Value]:

@@ -11,7 +11,8 @@ whose sizes have the same names. A file's declarations are often stale, and a si
 4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names.
 5. A name that stands for different sizes must not spread. The notes of the nodes that read such a tensor give each size
    a name of its own, in the form that ONNX's inference uses for sizes that it makes up.
-6. No size is stated that would lead ONNX's inference to a false one (`Exposure.veiled`).
+6. No size is stated that would lead ONNX's inference to a false one (`Exposure.veiled`). Where fixed inputs do that,
+   and a later node relies on the size, the true one is stated against it (`Exposure.corrections`).
 
 Notes for people also give each size its formula, and fill in what the outputs leave blank.
 """
@@ -49,7 +50,7 @@ def declare(model: Model, exposure: Exposure, for_people: bool = False) -> Decla
 class _Policy:
     def __init__(self, model: Model, exposure: Exposure, for_people: bool) -> None:
         self._model, self._exposure, self._for_people = model, exposure, for_people
-        self._veiled = exposure.veiled()
+        self._veiled, self._corrections = exposure.veiled(), exposure.corrections()
         self._lost_names = _lost_names(model)
         self._meanings: dict[str, object] = {}
         """The size that each declared name stands for, which is the first that bears it."""
@@ -87,7 +88,7 @@ class _Policy:
         return Declarations(values, outputs)
 
     def _known(self, value: Value) -> Type:
-        return _without_sizes(value.type) if value in self._veiled else value.type
+        return self._corrections.get(value) or (_without_sizes(value.type) if value in self._veiled else value.type)
 
     def _revised(self, value: Value, declared: ValueInfoProto) -> ValueInfoProto:
         """Rules 2 and 3."""
@@ -98,7 +99,7 @@ class _Policy:
         is_result = self._model.graph.exit in value.uses
         is_unread = is_result and not value.uses.keys() - {self._model.graph.exit, self._model.keeper}
         is_trusted = is_unread or self._exposure.rests_on_file(value)
-        takes_numbers = is_result and bool(self._model.former_declarations)
+        takes_numbers = (is_result and bool(self._model.former_declarations)) or value in self._corrections
         fills_blanks = is_result and self._for_people
         inferred = type_proto(known, self._name).tensor_type.shape
         if proto.tensor_type.HasField("shape"):

@@ -196,7 +196,7 @@ class Walker:
         types = (types,) if isinstance(types, Type) else types[: len(node.outputs)]
         if call.is_contested and self.asks_onnx and (opened := opened_disputes(node, call, types)):
             if not self._supposing:
-                self.exposure.disputed.add(node)
+                self.exposure.disputed[node] = types
             self.new_symbol()  # Like any outcome with a symbol of its own, this one then stays out of the memo.
             return opened
         return types

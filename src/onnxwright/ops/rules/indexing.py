@@ -105,9 +105,11 @@ def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) 
         last = size if end in _TO_THE_END else call.minimum(_position(call, end, size), size)
         return first, dims.ceil_div(call.maximum(last - first, 0), step)
     call.is_contested |= isinstance(size, int)
-    if end in _TO_THE_END:
-        return None, call.fresh()  # onnxruntime takes everything, and the specification nothing.
     first = call.minimum(call.maximum(_position(call, start, size), 0), size - 1)
+    if end in _TO_THE_END:
+        # onnxruntime takes everything, and the specification nothing. So a number will be disputed, and left open.
+        count = dims.ceil_div(first + 1, -step)
+        return None, count if isinstance(count, int) and isinstance(size, int) else call.fresh()
     last = call.maximum(_position(call, end, size), -1)
     return first, dims.ceil_div(call.maximum(first - last, 0), -step)
 
