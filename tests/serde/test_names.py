@@ -74,7 +74,7 @@ def shard(node, *names):
         configuration.sharding_spec.add(tensor_name=name, device=[0, 1])
 
 
-@pytest.mark.parametrize("in_function", [False])
+@pytest.mark.parametrize("in_function", [False, True])
 def test_a_sharding_specification_follows_its_tensors(tmp_path, in_function):
     nodes = "{ t = Identity(x) p = MatMul(t, w) y = Identity(p) }"
     function = f'{{ y = my.F(x, w) }} <domain: "my", opset_import: ["" : 18]> F (x, w) => (y) {nodes}'

@@ -99,6 +99,9 @@ def node_notes(node: NodeProto | None) -> bytes:
     """What a node only carries along: doc string, metadata, overload."""
     data = b"" if node is None else node.SerializeToString()
     rest = data[wire.skip(data, _NODE_LAST_STATED + 1) :]
+    if node is not None and getattr(node, "device_configurations", None):
+        # These refer to the node's tensors by the names that they had in the source.
+        rest = NodeProto(input=node.input, output=node.output).SerializeToString() + rest
     return b"".join([field for number, field in wire.split(rest) if number != _NODE_DOMAIN])
 
 
