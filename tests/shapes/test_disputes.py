@@ -35,6 +35,11 @@ def test_a_size_on_which_both_agree_is_stated():
     assert declared(optimized(source, {"x": numbers(1, 2, 6)}).graph.value_info) == {"a": [1, 2, 2]}
 
 
+def test_a_stale_note_on_a_disputed_node_is_opened():
+    text = f"g (float[n,1,6] x) => (float[n,1,?] y) <float[1,1,3] a> {{ a = {POOL}(x) y = Sin(a) }}"
+    assert declared(optimized(parse(text), {"x": numbers(2, 1, 6)}).graph.value_info) == {"a": [None, 1, None]}
+
+
 def test_the_note_by_which_a_source_runs_stays():
     text = f"g (float[1,1,6] x, float[2] z) => (float[1,1,2] y) <float[1,1,2] a> {{ a = {POOL}(x) y = Add(a, z) }}"
     optimized(parse(text), {"x": numbers(1, 1, 6), "z": numbers(2)}, checked=False)

@@ -35,7 +35,7 @@ class Exposure:
     def rests_on_file(self, value: Value) -> bool:
         """Whether a runtime needs the value's declaration as it is, since nothing else gives it these sizes."""
         node, owner = value.producer, value.graph.owner
-        if node in self.disputed or value in self.gathered:
+        if value in self.gathered:
             return True
         if owner is not None and (node is None or value.is_output) and not self._is_standard(owner):
             return True
@@ -45,6 +45,11 @@ class Exposure:
         """The values whose sizes no note may give away."""
         bodies = {value.graph for value in self.gathered if value.alive and self._leaves_a_number_open(value)}
         return self._before_disputes().union(*[_computed_in(body) for body in bodies])
+
+    def kernel_type(self, value: Value) -> Type | None:
+        """What a disputed node truly gives, as far as that is known. None for the output of any other."""
+        node = value.producer
+        return dict(zip(node.outputs, self.disputed[node])).get(value) if node and node in self.disputed else None
 
     def corrections(self) -> dict[Value, Type]:
         """The true types of disputed values whose false sizes would do harm, now that the inputs have been fixed.
@@ -74,7 +79,7 @@ class Exposure:
             return "ONNX's inference could come to a size that a runtime does not compute"
         if new.alive and (old.is_output or new in self.gathered):
             would_mislead = self.is_pinned(new) if new in self.gathered else new.declared or len(new.uses) > 1
-            if would_mislead and self.rests_on_file(new):
+            if would_mislead and (self.rests_on_file(new) or new.producer in self.disputed):
                 return "a declaration that cannot be checked would come to stand for another tensor"
         if self._formal_names and (new.producer is None or new.is_output):  # Any other value can take another name.
             name = new.name if new.declared is None else new.declared.name

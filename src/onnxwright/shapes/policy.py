@@ -73,7 +73,7 @@ class _Policy:
             computed = [value for node in graph.ordered() for value in node.outputs if value and not value.is_output]
             inner += [value for value in computed if value.const is None or self._for_people]
         for value in inner:
-            if value.declared is not None and self._exposure.rests_on_file(value):
+            if value.declared and (self._exposure.rests_on_file(value) or self._exposure.kernel_type(value)):
                 values[value] = self._revised(value, value.declared)
                 self._register_names(value, values[value])
 
@@ -108,7 +108,10 @@ class _Policy:
             is_replaced = takes_numbers or fills_blanks
         if known.shape is not None and is_replaced:
             proto.tensor_type.shape.CopyFrom(inferred)
-        for entry, found in zip_longest(dimensions(proto), inferred.dim if dimensions(proto) else ()):
+        # A source may run only because its note gives the true size of a disputed node.
+        confirmed = list(enumerate((self._exposure.kernel_type(value) or known).shape or ()))
+        for axis, entry in enumerate(dimensions(proto)):
+            found = None if known.shape is None else inferred.dim[axis]
             is_number, is_proven = entry.HasField("dim_value"), found is not None and is_fixed(found)
             if self._has_lost_name(entry.dim_param):
                 number = self._lost_names.get(entry.dim_param)
@@ -117,9 +120,9 @@ class _Policy:
                     entry.dim_value = number
                 elif found is not None:
                     entry.MergeFrom(found)
-            elif is_proven and (is_number or takes_numbers):
+            elif found is not None and is_proven and (is_number or takes_numbers):
                 entry.dim_value = found.dim_value
-            elif is_number and not is_trusted:
+            elif is_number and not is_trusted and (axis, entry.dim_value) not in confirmed:
                 entry.ClearField("dim_value")
             if fills_blanks and found is not None and not entry.WhichOneof("value"):
                 entry.MergeFrom(found)
