@@ -3,7 +3,7 @@
 import onnx
 
 from fuzzing.models import is_valid
-from fuzzing.protos import dimensions, nodes, without_notes
+from fuzzing.protos import dimensions, nodes, with_outputs, without_notes
 from fuzzing.runtime import Runtime
 
 
@@ -21,10 +21,8 @@ def wrong_inner_size(trial):
     """It takes one more session, so it is done only where the source has notes that could have been carried over."""
     if not trial.source.graph.value_info:
         return None
-    notes, probed = trial.result.graph.value_info, without_notes(trial.result)
-    del probed.graph.output[:]
-    probed.graph.output.extend(onnx.ValueInfoProto(name=declared.name) for declared in notes)
-    runtime = Runtime(probed)
+    notes = trial.result.graph.value_info
+    runtime = Runtime(with_outputs(trial.result, [declared.name for declared in notes]))
     for feeds, _ in trial.runs if notes else ():
         arrays = runtime.run(feeds)
         for declared, array in zip(notes, arrays) if isinstance(arrays, list) else ():

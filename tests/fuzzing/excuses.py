@@ -5,11 +5,21 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import onnx.inliner
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from fuzzing.inputs import promised_inputs
-from fuzzing.protos import constants, copied, dimensions, operators, opset_of, without_notes
+from fuzzing.protos import (
+    constants,
+    copied,
+    dimensions,
+    inner_operators,
+    operators,
+    opset_of,
+    with_outputs,
+    without_notes,
+)
 from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
 from onnxwright.testing.rounding import tensors
@@ -39,6 +49,16 @@ class Mismatch(NamedTuple):
 
     def source_differs_in(self, runtime):
         return self.trial.difference(self.feeds, self.want, runtime.run(self.feeds))
+
+    def steps(self):
+        """Each node of the source's main graph, with the float tensors that it reads and writes in this run."""
+        source = onnx.inliner.inline_local_functions(self.trial.source)
+        names = [name for node in source.graph.node for name in node.output if name]
+        arrays = Runtime(with_outputs(source, names)).run(self.feeds)
+        values = self.feeds | dict(zip(names, arrays if isinstance(arrays, list) else ()))
+        floats = {name: array for name, array in values.items() if getattr(array, "dtype", np.dtype(int)).kind == "f"}
+        for node in source.graph.node:
+            yield node, *([floats[name] for name in side if name in floats] for side in (node.input, node.output))
 
     def by_specification(self):
         """What onnx's reference makes of the source: its outputs, or an exception."""
@@ -96,7 +116,21 @@ def _fixed_source_breaks_when_deployed(mismatch):
 def _nan_meets_a_choice(mismatch):
     """Whether onnxruntime takes NaN for the largest of some elements depends on where it stands."""
     choosers = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
-    return mismatch.has_wrong_values and mismatch.is_fed(_is_not_finite) and choosers & operators(mismatch.trial.source)
+    return mismatch.has_wrong_values and any(
+        (node.op_type in choosers and any(np.isnan(array).any() for array in read))
+        or (choosers & inner_operators(node) and mismatch.is_fed(lambda array: ~np.isfinite(array)))
+        for node, read, _ in mismatch.steps()
+    )
+
+
+def _source_overflows(mismatch):
+    """One of its nodes makes an infinity of huge numbers, where a sum in another order need not."""
+    return mismatch.has_wrong_values and any(
+        all(np.isfinite(array).all() for array in read)
+        and any((abs(array) > np.finfo(array.dtype).max ** 0.5).any() for array in read)
+        and not all(np.isfinite(array).all() for array in written)
+        for _, read, written in mismatch.steps()
+    )
 
 
 def _infinity_meets_float16(mismatch):
@@ -110,10 +144,6 @@ def _infinity_meets_float16(mismatch):
         return False
     weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
     return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-24)).any() for weight in weights)
-
-
-def _is_not_finite(array):
-    return ~np.isfinite(array)
 
 
 # docs/opsets.md states the next three as the price of `opset=`.
@@ -144,7 +174,8 @@ EXCUSES = {
     "the source joins tensors that do not fit": _source_joins_misfits,
     "the runtime guesses the inner sizes of what a Loop with no trip gathers": _loop_gathers_nothing,
     "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
-    "NaN may reach an operator that picks the largest element": _nan_meets_a_choice,
+    "NaN reaches an operator that picks the largest element": _nan_meets_a_choice,
+    "the source overflows": _source_overflows,
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,

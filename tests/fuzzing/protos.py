@@ -32,6 +32,10 @@ def operators(model):
     return {node.op_type for node in nodes(model)}
 
 
+def inner_operators(node):
+    return {inner.op_type for body in bodies(node) for graph in graphs(body) for inner in graph.node}
+
+
 def opset_of(model):
     return next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
 
@@ -61,4 +65,12 @@ def without_notes(model):
     for declared in notes(copy):
         for size in dimensions(declared):
             size.Clear()
+    return copy
+
+
+def with_outputs(model, names):
+    """A copy that gives out these values of its main graph."""
+    copy = without_notes(model)
+    del copy.graph.output[:]
+    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return copy
