@@ -124,12 +124,13 @@ def _nan_meets_a_choice(mismatch):
 
 
 def _source_overflows(mismatch):
-    """One of its nodes makes an infinity of huge numbers, where a sum in another order need not."""
+    """It sums or squares huge numbers, such as a `Clip` makes of infinities. Another order may stay finite."""
+    overflowing = {"AveragePool", "Conv", "Gemm", "MatMul", "Mul", "Pow", "ReduceMean", "ReduceSum"}
     return mismatch.has_wrong_values and any(
-        all(np.isfinite(array).all() for array in read)
-        and any((abs(array) > np.finfo(array.dtype).max ** 0.5).any() for array in read)
+        any((np.isfinite(array) & (abs(array) > np.finfo(array.dtype).max ** 0.5)).any() for array in read)
         and not all(np.isfinite(array).all() for array in written)
-        for _, read, written in mismatch.steps()
+        for node, read, written in mismatch.steps()
+        if node.op_type in overflowing
     )
 
 
@@ -143,7 +144,7 @@ def _infinity_meets_float16(mismatch):
     if "dtype" not in trial.options:
         return False
     weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
-    return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-24)).any() for weight in weights)
+    return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-14)).any() for weight in weights)
 
 
 # docs/opsets.md states the next three as the price of `opset=`.
@@ -161,10 +162,10 @@ def _fused_operator_gets_nothing(mismatch):
     return "opset" in mismatch.trial.options and fused and is_empty and isinstance(mismatch.got, Exception)
 
 
-def _pool_sums_in_another_order(mismatch):
-    trial = mismatch.trial
-    is_past_change = opset_of(trial.source) < 19 <= opset_of(trial.result) and "AveragePool" in operators(trial.source)
-    return is_past_change and mismatch.promise == "an exact result has other bits"
+def _kernel_sums_in_another_order(mismatch):
+    trial, new_kernels = mismatch.trial, {"AveragePool": 19, "Attention": 25}
+    passed = {op for op, opset in new_kernels.items() if opset_of(trial.source) < opset <= opset_of(trial.result)}
+    return mismatch.promise == "an exact result has other bits" and passed & operators(trial.source)
 
 
 EXCUSES = {
@@ -179,7 +180,7 @@ EXCUSES = {
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
-    "AveragePool sums in another order from opset 19 on": _pool_sums_in_another_order,
+    "a kernel sums in another order in the opset that was asked for": _kernel_sums_in_another_order,
 }
 
 

@@ -57,3 +57,15 @@ def test_a_lower_precision_can_be_allowed():
     assert difference(source, rounded, [[1, 2]])
     assert difference(source, rounded, [[1, 2]], TensorProto.FLOAT16) is None
     assert difference(source, "y = Mul(x, 0.105)", [[1, 2]], TensorProto.FLOAT16)
+
+
+def test_float16_may_lose_what_is_tiny():
+    source, rounded = "y = Mul(Mul(x, 1e-7), 1e7)", "y = Mul(Mul(x, float(float16(1e-7))), 1e7)"
+    assert difference(source, rounded, [[1, 2]], TensorProto.FLOAT16) is None
+
+
+def test_a_name_that_stands_for_unequal_sizes_does_not_stop_the_shaking():
+    source = build("x: T[N,N]\nt = Sub(Add(x, 1000), 1000)\ny = Neg(Transpose(t, perm=[1, 0]))")
+    x = np.float32([[1e-3, 0.3, 0.7]])
+    feeds = {"x": np.concatenate([x, x])}
+    assert Rounding(source).unexplained(feeds, run(source, feeds), [-feeds["x"].T]) is None

@@ -6,6 +6,7 @@ a large one, and much for what is left of terms that cancel. This is known as Mo
 
 from __future__ import annotations
 
+from copy import deepcopy
 from itertools import count
 from typing import Any
 
@@ -26,18 +27,33 @@ _WITH_EXACT_PARAMETERS = {"DequantizeLinear", "Pow", "Resize", "Upsample"}
 
 def shaken(model: ModelProto, least_error: float = 0.0) -> ModelProto:
     """Each run of the copy makes other errors, and each session repeats the same ones."""
-    copy = shape_inference.infer_shapes(inliner.inline_local_functions(model) if model.functions else model)
+    copy = inliner.inline_local_functions(model) if model.functions else deepcopy(model)
+    _forget_sizes(copy.graph)
+    copy = shape_inference.infer_shapes(copy)
     opset = next((entry.version for entry in copy.opset_import if entry.domain in ("", "ai.onnx")), 0)
     _Shaker(opset, least_error).shake_graph(copy.graph, {})
     return copy
+
+
+def _forget_sizes(graph: GraphProto) -> None:
+    """The runtime shares buffers by the declared sizes, so one that the model survives could still stop its copy."""
+    for declared in (*graph.input, *graph.value_info, *graph.output):
+        for size in declared.type.tensor_type.shape.dim:
+            size.Clear()
+    for node in graph.node:
+        for body in _bodies(node):
+            _forget_sizes(body)
+
+
+def _bodies(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _rounds(node: NodeProto, types: dict[str, int]) -> bool:
     if node.op_type == "Cast":
         return ERRORS.get(types.get(node.output[0], 0), 0) > ERRORS.get(types.get(node.input[0], 0), 1)
     is_exact = any(node.op_type in trait for trait in (NEVER_ROUNDS, DISCONTINUOUS, QUANTIZERS))
-    has_body = any(attribute.HasField("g") for attribute in node.attribute)
-    return not is_exact and not has_body and any(types.get(name) in ERRORS for name in node.input)
+    return not is_exact and not _bodies(node) and any(types.get(name) in ERRORS for name in node.input)
 
 
 class _Shaker:
@@ -52,9 +68,8 @@ class _Shaker:
         }
         outer_nodes, self._nodes = self._nodes, []
         for node in graph.node:
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    self.shake_graph(attribute.g, types)
+            for body in _bodies(node):
+                self.shake_graph(body, types)
             if _rounds(node, types):
                 self._shake_node(node, types)
             else:
@@ -66,15 +81,25 @@ class _Shaker:
     def _shake_node(self, node: NodeProto, types: dict[str, int]) -> None:
         for index, name in enumerate(node.input[:1] if node.op_type in _WITH_EXACT_PARAMETERS else node.input):
             if types.get(name) in ERRORS:
-                node.input[index] = self._add("Mul", name, self._noise(name, types[name], around=1))
+                node.input[index] = self._shake(name, types[name])
         self._nodes.append(node)
         name = node.output[0]
         if types.get(name) in ERRORS:
             node.output[0] = value = self._new_name()
             if node.op_type in _COMPUTED_NEAR_ONE:
                 value = self._add("Add", value, self._noise(value, types[name], around=0))
-            self._add("Mul", value, self._noise(value, types[name], around=1))
+            self._shake(value, types[name])
             self._nodes[-1].output[0] = name
+
+    def _shake(self, value: str, elem_type: int) -> str:
+        if self._error(elem_type) == ERRORS[TensorProto.FLOAT16] and self._opset >= 9:
+            # Below its least normal number float16 has steps of a fixed size, and ordinary values get there.
+            least = self._add("Mul", self._add("Sign", value), self._constant(2.0**-14, elem_type))
+            value = self._add("Add", value, self._add("Mul", least, self._noise(value, elem_type, around=0)))
+        return self._add("Mul", value, self._noise(value, elem_type, around=1))
+
+    def _error(self, elem_type: int) -> float:
+        return max(ERRORS[elem_type], self._least_error)
 
     def _noise(self, like: str, elem_type: int, around: float) -> str:
         """A tensor of the same shape, whose elements are one error above or below a number, by the toss of a coin."""
@@ -86,7 +111,7 @@ class _Shaker:
         else:  # onnxruntime has no other random operator from opset 22 on.
             self._add("Dropout", like, half, self._constant(True, TensorProto.BOOL), seed=seed)
             self._nodes[-1].output.append(coins := self._new_name())
-        error = max(ERRORS[elem_type], self._least_error)
+        error = self._error(elem_type)
         step = self._add("Mul", self._add("Cast", coins, to=elem_type), self._constant(2 * error, elem_type))
         return self._add("Add", step, self._constant(around - error, elem_type))
 
