@@ -12,12 +12,12 @@ from onnxwright.serde import Transaction, pretty_onnx
 from onnxwright.shapes import ShapeInference
 
 if TYPE_CHECKING:
-    from onnxwright.api.checking import bench, bisect, check
+    from onnxwright.api.checking import bench, bisect, check, profile
     from onnxwright.api.logs import explain, replay_log
     from onnxwright.api.tuning import tune
 else:
     _ON_DEMAND = {
-        **dict.fromkeys(("bench", "bisect", "check"), "checking"),
+        **dict.fromkeys(("bench", "bisect", "check", "profile"), "checking"),
         **dict.fromkeys(("explain", "replay_log"), "logs"),
         "tune": "tuning",
     }
@@ -51,6 +51,7 @@ __all__ = [
     "optimize",
     "pattern",
     "pretty_onnx",
+    "profile",
     "replay",
     "replay_log",
     "require",

@@ -21,6 +21,8 @@ from onnxwright.verify.closeness import TOLERANCES
 from onnxwright.verify.excerpt import excerpts
 from onnxwright.verify.given import Inputs
 from onnxwright.verify.interface import interface_difference, narrowed_input
+from onnxwright.verify.profile import Profile
+from onnxwright.verify.profiler import profile_file
 from onnxwright.verify.reference import Reference
 from onnxwright.verify.runtime import require_runtime
 from onnxwright.verify.scratch import Subject, on_disk
@@ -63,6 +65,18 @@ def bench(before: Source, after: Source, *, inputs: Inputs = None, threads: int 
         serde.load(model)  # This names what is wrong with a file more clearly than the runtime does.
     with on_disk(_subject(before)) as first, on_disk(_subject(after)) as second:
         return stopwatch.time(first, second, (_label(before, "the first model"), _label(after, "the second model")))
+
+
+def profile(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 1.0) -> Profile:
+    """Time each node of a model in onnxruntime, with its optimizations on. Printing the profile gives its tables.
+
+    The arguments are those of `bench`.
+    """
+    require_runtime()
+    stopwatch = Stopwatch(inputs, threads, seconds)
+    serde.load(model)
+    with on_disk(_subject(model)) as path:
+        return profile_file(path, stopwatch, _label(model, "the model"))
 
 
 def bisect(

@@ -16,7 +16,19 @@ from onnxwright.cli.streams import guarded_streams
 from onnxwright.errors import OnnxwrightError
 from onnxwright.serde import printable
 
-COMMANDS = ("optimize", "show", "shapes", "patterns", "plan", "check", "bench", "replay", "explain", "bisect")
+COMMANDS = (
+    "optimize",
+    "show",
+    "shapes",
+    "patterns",
+    "plan",
+    "check",
+    "bench",
+    "profile",
+    "replay",
+    "explain",
+    "bisect",
+)
 BAD_INPUT = 2
 INTERNAL_ERROR = 3
 SIGNALLED = 128

@@ -15,10 +15,11 @@ from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
 from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, threads_option, tolerance_option
 from onnxwright.cli.parameters import FILE
-from onnxwright.cli.terminal import echo_table, file_size, keep_until_exit, progress
+from onnxwright.cli.terminal import echo_table, keep_until_exit, progress
 from onnxwright.errors import SaveError, UsageError
 from onnxwright.serde import collection_paused, stored_size
 from onnxwright.serde.transaction import Transaction, is_same_file
+from onnxwright.units import file_size
 
 if TYPE_CHECKING:
     from onnxwright.verify.timing import Timing

@@ -9,9 +9,10 @@ import click
 
 from onnxwright.cli import parameters
 from onnxwright.cli.parameters import FILE
-from onnxwright.cli.terminal import echo_table, file_size
+from onnxwright.cli.terminal import echo_table
 from onnxwright.plan import ExecutionNode, Peak, apply_all_fusions, build_plan
 from onnxwright.serde import printable
+from onnxwright.units import file_size
 
 
 @click.command(short_help="Print the execution order, the fusions and the peak memory.")

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from onnxwright.serde import printable
+from onnxwright.units import table
 
 PATIENCE_SECONDS = 0.7
 
@@ -24,20 +24,8 @@ def keep_until_exit() -> None:
 
 def echo_table(header: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> None:
     """The first `left` columns are aligned to the left, and the others to the right. An empty row is a rule."""
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(len(row[column]) for row in cells if row) for column in range(len(header))]
-    for number, row in enumerate(cells):
-        padded = [
-            cell.ljust(width) if i < left else cell.rjust(width) for i, (cell, width) in enumerate(zip(row, widths))
-        ]
-        click.secho("  ".join(padded or ["-" * width for width in widths]).rstrip(), bold=number == 0)
-
-
-def file_size(count: int) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
+    for number, line in enumerate(table(header, rows, range(left))):
+        click.secho(line, bold=number == 0)
 
 
 @contextmanager

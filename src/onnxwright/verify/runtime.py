@@ -39,14 +39,28 @@ def require_runtime() -> Any:
     return onnxruntime
 
 
-def open_session(model: ModelProto | str | PathLike[str], optimized: bool = False, threads: int = 0) -> Any:
-    """By default the runtime's own optimizations are off, so that the graph runs as it is written."""
+def open_session(
+    model: ModelProto | str | PathLike[str],
+    optimized: bool = False,
+    threads: int = 0,
+    save_as: Path | None = None,
+    profile_in: Path | None = None,
+) -> Any:
+    """By default the runtime's own optimizations are off, so that the graph runs as it is written.
+
+    `save_as` is where to write the graph that the runtime will run, and `profile_in` a folder for its profile.
+    """
     onnxruntime = require_runtime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if save_as:
+        options.optimized_model_filepath = str(save_as)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    if profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_in / "profile")
     source = model.SerializeToString() if isinstance(model, ModelProto) else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
@@ -54,11 +68,11 @@ def open_session(model: ModelProto | str | PathLike[str], optimized: bool = Fals
 class Runner:
     """A session that gives outputs by name, and raises only `RunFailure`."""
 
-    def __init__(self, path: Path, optimized: bool = False, threads: int = 0) -> None:
+    def __init__(self, path: Path, optimized: bool = False, threads: int = 0, **files: Path) -> None:
         self._options = require_runtime().RunOptions()
         self._options.log_severity_level = 4
         try:
-            self._session = open_session(path, optimized, threads)
+            self._session = open_session(path, optimized, threads, **files)
         except Exception as error:  # Its exceptions have no base of their own.
             raise RunFailure(error) from None
         self._names = [output.name for output in self._session.get_outputs()]
@@ -68,3 +82,6 @@ class Runner:
             return dict(zip(self._names, self._session.run(None, dict(feeds), self._options)))
         except Exception as error:
             raise RunFailure(error) from None
+
+    def end_profiling(self) -> Path:
+        return Path(self._session.end_profiling())

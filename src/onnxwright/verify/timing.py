@@ -10,6 +10,7 @@ from time import perf_counter, process_time
 from typing import Any, NamedTuple, TypeAlias
 
 from onnxwright.serde import printable
+from onnxwright.units import duration
 
 Clock: TypeAlias = Callable[[], float]
 Work: TypeAlias = Callable[[], object]
@@ -78,10 +79,6 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.group}: {self.outcome}; {self.timing}"
-
-
-def duration(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.999 else f"{seconds:.2f} s"
 
 
 def clock_for(threads: int) -> Clock:

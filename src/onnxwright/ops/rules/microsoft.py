@@ -11,6 +11,7 @@ from onnxwright.ops.contents import FLOAT, INT32
 from onnxwright.ops.registry import ShapeRule, shape_rule
 from onnxwright.ops.rules import convolution, image, linear
 from onnxwright.ops.rules.elementwise import same_shape
+from onnxwright.ops.traits import POOLS
 
 
 def _rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
@@ -26,6 +27,22 @@ _rule("GridSample")(image.grid_sample)
 _rule("FusedGemm")(linear.gemm)
 _rule("QuantizeLinear")(linear.quantize)
 _rule("DequantizeLinear")(linear.dequantize)
+
+# Where onnxruntime saves a graph that it has optimized, these work on channels in blocks. Shapes stay channels first.
+shape_rule("com.microsoft.nchwc::Conv")(convolution.conv)
+
+
+@shape_rule(*[f"com.microsoft.nchwc::{op}" for op in ("ReorderInput", "ReorderOutput", *POOLS)])
+def blocked_channels(call: Call) -> Type:
+    shape, is_last = call.shape(0, 4), call.attrs.get("channels_last")
+    if call.op.endswith("ReorderInput"):  # It pads the channels to a block, whose size depends on the processor.
+        shape = (shape[0], call.fresh(), *(shape[1:3] if is_last else shape[2:]))
+    elif call.op.endswith("ReorderOutput"):
+        channels = call.attrs["channels"]
+        shape = (shape[0], *shape[2:], channels) if is_last else replaced(shape, 1, channels)
+    else:
+        shape = convolution.pooled(call, shape) if "kernel_shape" in call.attrs else (*shape[:2], 1, 1)
+    return tensor_type(call.elem_type, shape)
 
 
 @_rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
