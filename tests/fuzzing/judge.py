@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from fuzzing.promises import Outcome, examine
+from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
 from onnxwright import optimize
 
@@ -28,11 +29,14 @@ class Judge:
             return Outcome(discard="no valid model came of the seed")
         if outcome := self._call(examine, case):
             return outcome
-        if self._call(_run_source, case):
-            if (fired := self._call(_optimize, case)) is None:
-                return Outcome("the optimizer crashes or hangs")
+        # The process died. Each step is now taken alone, to see in which.
+        if not self._call(_run_source, case):
+            return Outcome(discard="the source crashes the runtime")
+        if (fired := self._call(_optimize, case)) is None:
+            return Outcome("the optimizer crashes or hangs")
+        if not self._call(_run_result, case):
             return Outcome("the result crashes the runtime", fired=fired)
-        return Outcome(discard="the source crashes the runtime")
+        return Outcome(discard="a copy that gives out inner values, or a shaken one, crashes the runtime")
 
     def _call(self, function, case):
         """None if the process died."""
@@ -59,6 +63,14 @@ def _run_source(case):
     trial = Trial(case)
     for feeds, _ in trial.runs:
         trial.as_deployed.run(feeds)
+    return True
+
+
+def _run_result(case):
+    result, runs = optimize(case.model, **case.options).to_onnx(), Trial(case).runs
+    for runtime in (Runtime(result), Runtime(result, deployed=True)):
+        for feeds, _ in runs:
+            runtime.run(feeds)
     return True
 
 
