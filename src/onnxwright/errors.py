@@ -99,6 +99,10 @@ class FusionNotFoundError(FusionError):
     """A name under which no fusion is registered."""
 
 
+class AccuracyError(OnnxwrightError):
+    """A bound on the error that no quantized form of the model keeps."""
+
+
 class CheckError(OnnxwrightError):
     """A comparison or timing that cannot be made, such as of a source that does not run. It is no verdict."""
 

@@ -131,7 +131,7 @@ def test_float16_gets_no_winograd():
     ("options", "message"),
     [
         ({"target": "tensorrt"}, "'tensorrt'"),
-        ({"dtype": "int8"}, "'int8'"),
+        ({"dtype": "int3"}, "'int3'"),
         ({"dtype": "float16", "exact": True}, "exact"),
     ],
 )

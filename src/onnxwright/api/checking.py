@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
 from onnxwright import serde
+from onnxwright.api.on_demand import OnDemand
 from onnxwright.api.run import Run
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
@@ -30,6 +32,14 @@ from onnxwright.verify.stopwatch import Stopwatch
 from onnxwright.verify.timing import Timing
 from onnxwright.verify.verdict import Culprit, Verdict
 
+if TYPE_CHECKING:
+    from onnxwright.verify import lossy
+else:
+    lossy = OnDemand("verify.lossy")
+
+_SAMPLING_MARGIN = 1.25
+"""By how much the error on other inputs may exceed the `max_error` that was met on the held-out ones."""
+
 
 def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: float | None = None) -> Verdict:
     """Run two models in onnxruntime, and compare their interfaces and outputs. The verdict is true if they agree.
@@ -48,7 +58,8 @@ def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: f
     if problem:
         return Verdict(problem, (), 0, float("inf"), tolerance or 0)
     with on_disk(_subject(source)) as source_path, on_disk(_subject(result)) as result_path:
-        return Reference(source_path, inputs, tolerance, narrowed_to=_coarsest_cast(after)).compare(result_path)
+        reference = Reference(source_path, inputs, tolerance, narrowed_to=_coarsest_cast(after))
+        return lossy.Lossy(reference, tolerance).compare(result_path)
 
 
 def bench(before: Source, after: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0) -> Timing:
@@ -103,9 +114,11 @@ def bisect(
     history = read_log(serde.load(source, base_dir), log)
     start = history.interface_records
     with _test(history, source if base_dir is None else None, run, inputs, tolerance) as test:
-        bisection = Bisection(history, test, observer)
-        problem = bisection.problem_after(len(history.records))
-        if not problem:
+        for stage in _stages(history) if run is None else [history]:
+            bisection = Bisection(stage, test, observer)
+            if problem := bisection.problem_after(len(stage.records)):
+                break
+        else:
             return None
         if start == len(history.records) or (run is not None and bisection.problem_after(start)):
             raise CheckError(f"the test fails before any rewrite, so none is to blame: {' '.join(problem.split())}")
@@ -123,13 +136,18 @@ def bisect(
 def check_result(result: Run, inputs: Inputs, tolerance: float | None) -> Verdict:
     require_runtime()
     history = result.history
+    if not inputs and result.quantized:
+        inputs = result.quantized.held_out
     with _reference(history, result.unchanged_source, inputs, tolerance) as reference:
-        with on_disk(result.builder) as path:
-            verdict = reference.compare(path)
-        if verdict or history.interface_records == len(history.records):
+        for stage in _stages(history):
+            with on_disk(result.builder if stage is history else stage.replayer(len(stage.records)).builder) as path:
+                verdict = reference.compare(path)
+            if not verdict:
+                break
+        if verdict or history.interface_records == len(stage.records):
             return verdict
-        bisection = Bisection(history, lambda path: reference.compare(path, locate=False).problem)
-        culprit = bisection.narrow(history.interface_records, verdict.problem, _maker(history, verdict.tensor))
+        bisection = Bisection(stage, lambda path: reference.compare(path, locate=False).problem)
+        culprit = bisection.narrow(history.interface_records, verdict.problem, _maker(stage, verdict.tensor))
     return replace(verdict, culprit=culprit)
 
 
@@ -137,6 +155,21 @@ def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> T
     require_runtime()
     with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
         return Stopwatch(inputs, threads, seconds, result.history.assumptions).time(source, path)
+
+
+def _stages(history: History) -> list[History]:
+    """Quantizing would hide a small fault of an earlier rewrite, so the model before it is checked too."""
+    if not _is_quantized(history):
+        return [history]
+    from onnxwright.rules.quantization.conversion import RECORD_NAMES
+
+    names = RECORD_NAMES.values()
+    first = next((count for count, record in enumerate(history.records) if record.pattern_name in names), 0)
+    return [replace(history, records=history.records[:first]), history] if first else [history]
+
+
+def _is_quantized(history: History) -> bool:
+    return history.options.get("dtype") in ("int8", "int4")
 
 
 def _subject(model: Source) -> Subject:
@@ -161,10 +194,17 @@ def _baseline(history: History, source: Source | None) -> Subject:
 
 
 @contextmanager
-def _reference(history: History, source: Source | None, inputs: Inputs, tolerance: float | None) -> Iterator[Reference]:
+def _reference(
+    history: History, source: Source | None, inputs: Inputs, tolerance: float | None
+) -> Iterator[Reference | lossy.Lossy]:
     narrowed_to = TensorProto.FLOAT16 if history.options.get("dtype") == "float16" else 0
     with on_disk(_baseline(history, source)) as path:
-        yield Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
+        if _is_quantized(history):
+            bound = history.options.get("max_error")
+            allowed = bound * _SAMPLING_MARGIN if tolerance is None and isinstance(bound, float) else tolerance
+            yield lossy.Lossy(Reference(path, inputs, assumptions=history.assumptions), allowed)
+        else:
+            yield Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
 
 
 @contextmanager

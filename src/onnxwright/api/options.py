@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import Field, dataclass, field, fields
+from math import inf
+from numbers import Real
 from os import PathLike
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from onnxwright.api.rules import resolve, standard_rules
 from onnxwright.errors import UsageError
 from onnxwright.rewrite import Rule
 from onnxwright.targets import NAMES
+
+if TYPE_CHECKING:
+    from onnxwright.verify.given import Inputs
+
+_BITS = {"int8": 8, "int4": 4}
 
 
 class Option(NamedTuple):
@@ -25,6 +32,8 @@ class Option(NamedTuple):
     """Reads one value from the command line: for a dictionary, what follows `NAME=`. It may raise `ValueError`."""
     choices: Sequence[str] = ()
     is_logged: bool = True
+    is_repeated: bool = False
+    """Whether the flag can be repeated although the default is None."""
 
 
 def _option(default: Any, flag: str | None, help: str, metavar: str | None = None, **details: Any) -> Any:
@@ -54,7 +63,21 @@ class Options:
     )
     target: str | None = _option(None, "--target", "The runtime that must run the result.", choices=NAMES)
     dtype: str | None = _option(
-        None, "--dtype", "Store and compute in this type where that is safe.", choices=["float16"]
+        None,
+        "--dtype",
+        "Store and compute in this type: in float16 where that is safe, or quantized.",
+        choices=["float16", *_BITS],
+    )
+    calibration: Inputs = _option(  # noqa: RUF009
+        None,
+        "--calibration",
+        "Real inputs to quantize by: .npz files, a folder of them, or dictionaries of arrays.",
+        "PATH",
+        is_logged=False,
+        is_repeated=True,
+    )
+    max_error: float | None = _option(
+        None, "--max-error", "Spare the most sensitive layers until no output loses more than this.", "X", parse=float
     )
     input_layouts: Mapping[str, str] = _option(
         {}, "--input-layout", "Take an input in another layout, such as NCHW.", "INPUT=[FROM:]TO"
@@ -63,6 +86,9 @@ class Options:
         {}, "--output-layout", "Give an output in another layout.", "OUTPUT=[FROM:]TO"
     )
     base_dir: str | PathLike[str] | None = _option(None, None, "Where a proto's external data is.", is_logged=False)  # noqa: RUF009
+    progress: Callable[[int, int], None] | None = _option(  # noqa: RUF009
+        None, None, "Is told how much of a calibration is done, and the total.", is_logged=False
+    )
 
     def __post_init__(self) -> None:
         for name, (option, default) in OPTIONS.items():
@@ -77,10 +103,29 @@ class Options:
                 raise UsageError(f"there is no {name} {given!r}; choose from {', '.join(option.choices)}")
         if self.exact and self.dtype:
             raise UsageError(f"dtype {self.dtype!r} changes rounding, so it does not go with exact")
+        if self.calibration is not None:
+            if not self.bits:
+                raise UsageError("calibration is for quantizing, so it needs the dtype int8 or int4")
+            if not isinstance(self.calibration, str | PathLike | Iterable):
+                raise UsageError(f"calibration must be arrays by name, or paths, not {type(self.calibration).__name__}")
+            if isinstance(self.calibration, Iterator):  # A rerun reads it again.
+                self.calibration = list(self.calibration)
+        if self.max_error is not None:
+            if not (isinstance(self.max_error, Real) and 0 < self.max_error < inf):
+                raise UsageError(f"max_error must be a number above 0, not {self.max_error!r}")
+            if self.calibration is None:
+                raise UsageError("max_error needs calibration, on which to measure the error, and dtype int8 or int4")
+            self.max_error = float(self.max_error)
+
+    @property
+    def bits(self) -> int:
+        """Those of the integers to quantize to, or 0."""
+        return _BITS.get(self.dtype or "", 0)
 
     def plain(self) -> dict[str, Any]:
         """Those that were given, as JSON holds them. The user's patterns go by name."""
-        return {name: _plain(value) for name, value in vars(self).items() if value and OPTIONS[name][0].is_logged}
+        given = {name: _plain(value) for name, value in vars(self).items() if OPTIONS[name][0].is_logged and value}
+        return given if self.calibration is None else given | {"calibration": True}
 
 
 def _described(spec: Field[Any]) -> tuple[Option, Any]:

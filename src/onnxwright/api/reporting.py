@@ -33,8 +33,8 @@ def save_report(
         list(history.steps(history.replayer(0))),
         result.report,
         {rule.name: entry(rule).identity for rule in rules},
-        list(_opportunities(result)),
-        [Finding(str(finding), bool(finding)) for finding in findings],
+        [] if result.loss else list(_opportunities(result)),  # Each would quantize anew.
+        [Finding(str(finding), bool(finding)) for finding in (result.loss, *findings) if finding is not None],
     )
     with joining(transaction) as files:
         files.write(path, [page.encode(errors="backslashreplace")])

@@ -30,8 +30,10 @@ from onnxwright.targets import find_target
 
 if TYPE_CHECKING:
     from onnxwright import log
+    from onnxwright.api import quantizing
+    from onnxwright.verify.loss import Loss
 else:
-    log = OnDemand("log")
+    log, quantizing = map(OnDemand, ("log", "api.quantizing"))
 
 AnyRun = TypeVar("AnyRun", bound="Run")
 
@@ -56,6 +58,7 @@ class Run:
                 target=self.target,
             )
             optimizer.optimize()
+        self.quantized = quantizing.quantize(builder, options) if options.bits else None
         self.report: Report = optimizer.report
         """For each pattern: attempts, matches, rejections by reason, seconds."""
         self.seconds = perf_counter() - start
@@ -68,6 +71,11 @@ class Run:
     def history(self) -> log.History:
         skippable = {record.pattern_name for record in self.builder.rewrites}.intersection(self.report)
         return log.History(self._loaded, self.rewrites, self.options.plain(), skippable)
+
+    @property
+    def loss(self) -> Loss | None:
+        """Of a quantized result: each output's error, and each layer's precision and share in that error."""
+        return self.quantized.loss if self.quantized else None
 
     @property
     def rewrites(self) -> list[LocalRewriting]:
@@ -130,10 +138,10 @@ def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Ru
 
         raise_opset(builder, options.opset)
         rules = [*[rule for rule in rules if stage_of(rule) is not Stage.OPSET], *ON_REQUEST]
-    if options.dtype:
+    if options.dtype and not is_understood(builder.model.opset):
+        raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
+    if options.dtype == "float16":
         from onnxwright.rules.precision import ConvertToFloat16
 
-        if not is_understood(builder.model.opset):
-            raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
         rules.append(ConvertToFloat16())
     return rules

@@ -18,7 +18,7 @@ inputs_option = click.option(
     multiple=True,
     type=FILE,
     metavar="FILE.npz",
-    help="Run on these arrays, or on a test_data_set folder. By default, inputs are made at several sizes.",
+    help="Run on these arrays, or on a folder of them. By default, inputs are made at several sizes.",
 )
 threads_option = click.option(
     "--threads", type=click.IntRange(0), default=1, metavar="N", help="Time on N threads: 1, or 0 for all."

@@ -64,13 +64,17 @@ def command(
         from onnxwright.verify.runtime import require_runtime
 
         require_runtime()
-    read = [*inputs, *click.get_current_context().meta[parameters.PATTERN_FILES]]
+    read = [*inputs, *(options["calibration"] or ()), *click.get_current_context().meta[parameters.PATTERN_FILES]]
     check_outputs({"OUT": destination}, read)
-    check_outputs({"--log": log, "--report": report}, [source, destination, Path(f"{destination}.data"), *read])
+    log_data = Path(f"{log}.data") if log and options["calibration"] else None
+    check_outputs(
+        {"--log": log, "the data file of --log": log_data, "--report": report},
+        [source, destination, Path(f"{destination}.data"), *read],
+    )
     if log and is_same_file(source, destination):
         raise UsageError("a log is of use only with its source, which OUT would replace; name another OUT")
     start = perf_counter()
-    with progress("Tuning" if tune else "Optimizing"):
+    with progress("Tuning" if tune else "Optimizing") as options["progress"]:
         if tune:
             from onnxwright.api import tuning
 
@@ -94,6 +98,8 @@ def command(
     else:
         if summary:
             _echo_summary(summary)
+        if result.loss:
+            click.echo(result.loss)
         if tune:
             _echo_trials(result)
         for finding in findings:
@@ -129,6 +135,7 @@ def _write(
 def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
     trials = {trial.group: {"kept": trial.is_kept, **trial.timing.as_json()} for trial in result.trials}
     parts = {
+        "loss": result.loss and result.loss.as_json(),
         "check": None if verdict is None else verdict.as_json(),
         "bench": timing and timing.as_json(),
         "tune": {"groups": trials, "skip": result.options.skip} if tuned else None,

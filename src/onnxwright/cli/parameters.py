@@ -37,6 +37,8 @@ def options(*names: str) -> Callable[[Command], Command]:
                 details |= {"type": FILE, "callback": _load_rules}
             elif default == {}:
                 details["callback"] = partial(_read_pairs, option)
+            elif option.is_repeated:
+                details |= {"multiple": True, "type": FILE, "callback": lambda context, parameter, paths: paths or None}
             elif default is False:
                 details["is_flag"] = True
             else:

@@ -14,6 +14,7 @@ from onnxwright.errors import OnnxwrightError
 from onnxwright.ir import Attributes, LocalRewriting, Model, Tensor
 from onnxwright.ir.graph import LAST
 from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, MatchedNode, ValueRecord
+from onnxwright.log.data_file import DataFile
 from onnxwright.log.values import attributes_from_json, expect, expect_name
 from onnxwright.log.vault import Vault
 from onnxwright.ops.recipes import Recipe
@@ -53,9 +54,10 @@ class Decoder:
     It reads version 1 too, which differs only in that it hides nothing.
     """
 
-    def __init__(self, source: Model, vault: Vault) -> None:
+    def __init__(self, source: Model, vault: Vault, data: DataFile) -> None:
         self.records: list[LocalRewriting] = []
         self._source = source
+        self._data = data
         self._reveal = vault.reveal
         self._tensors: list[Tensor] = []
         self._source_nodes = {node.id: node.source for graph in source.graph.walk() for node in graph.nodes}
@@ -71,6 +73,8 @@ class Decoder:
     def _define_tensor(self, line: Any) -> Tensor:
         if "source" in line:
             return _item(self._source.tensors, line["source"])
+        if "offset" in line:
+            return self._data.tensor(_id(line["type"]), tuple(map(_id, _list(line, "shape"))), _id(line["offset"]))
         tensor: Tensor
         if "op" in line:
             index, count = map(_id, line["output"])

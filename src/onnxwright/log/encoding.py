@@ -12,6 +12,7 @@ from onnxwright.ir.record import AddedNode, GraphRecord, HeaderRecord, ValueReco
 from onnxwright.log.fingerprints import as_recipe, compact_json, source_id
 from onnxwright.log.values import attributes_to_json
 from onnxwright.log.vault import Vault, node_notes, split_declaration, split_function, split_tensor
+from onnxwright.serde.tensors import has_raw_data
 
 Line = dict[str, Any]
 
@@ -34,8 +35,12 @@ def _is_plain(attribute: Any) -> bool:
 class Encoder:
     """A tensor gets its line before the first record that needs it. `tensors` are those that the records name."""
 
-    def __init__(self, source: Model, tensors: Sequence[Tensor], vault: Vault) -> None:
+    def __init__(self, source: Model, tensors: Sequence[Tensor], vault: Vault, has_data_file: bool) -> None:
         self.lines: list[Line] = []
+        self.stored: list[Tensor] = []
+        """What the lines expect in the data file, in order."""
+        self._stored_bytes = 0
+        self._has_data_file = has_data_file
         self._source = source
         self._hide = vault.hide
         self._source_tensors = set(tensors)
@@ -74,6 +79,10 @@ class Encoder:
                     output=[recipe.output_index, recipe.output_count],
                     notes=self._hide(tensor.notes),
                 )
+            elif self._has_data_file and not tensor.is_small and has_raw_data(tensor) and not tensor.notes:
+                line = {"offset": self._stored_bytes, "type": tensor.elem_type, "shape": tensor.shape}
+                self.stored.append(tensor)
+                self._stored_bytes += tensor.nbytes
             else:
                 head, contents = split_tensor(tensor)
                 line = _present(data=self._hide(contents, after=head), notes=self._hide(tensor.notes))

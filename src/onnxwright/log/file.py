@@ -12,6 +12,7 @@ from typing import Any
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import ReplayError, SourceChangedError
 from onnxwright.ir import Model
+from onnxwright.log.data_file import DataFile, data_path, sections
 from onnxwright.log.decoding import MALFORMED, Decoder
 from onnxwright.log.encoding import Encoder
 from onnxwright.log.fingerprints import WeightsFingerprint, graph_fingerprint_and_key, result_fingerprint
@@ -42,7 +43,7 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str], tra
     source, tensors = history.loaded.reload(), history.loaded.tensors
     graph, key = graph_fingerprint_and_key(source)
     vault = Vault(source, key)
-    encoder = Encoder(source, tensors, vault)
+    encoder = Encoder(source, tensors, vault, has_data_file="calibration" in history.options)
     for number, record in enumerate(history.records, 1):
         encoder.add(number, record)
     first = {
@@ -58,6 +59,9 @@ def write_log(history: History, result: Model, path: str | os.PathLike[str], tra
     lines.append(_to_json({"checksum": _checksum(lines)}))
     with joining(transaction) as files:
         files.write(path, (f"{line}\n".encode() for line in lines))
+        if encoder.stored:
+            check_output(data_path(path), history.files)
+            files.write(data_path(path), sections(encoder.stored, vault))
 
 
 def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> History:
@@ -86,7 +90,7 @@ def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History
         vault = Vault(source, key)
         if lock not in (None, vault.lock):
             raise ReplayError(_OTHER_WEIGHTS)
-        decoder = Decoder(source, vault)
+        decoder = Decoder(source, vault, DataFile(data_path(path), vault))
         for number, line in lines[1:]:
             with _parsing(number):
                 decoder.add(expect(dict, json.loads(line)))

@@ -25,7 +25,7 @@ from onnxwright.serde.reader import GRAPH_KINDS, NUMBERED_ABOVE
 from onnxwright.serde.tensors import encode_tensor, has_raw_data, notes_of, tensor_from_proto
 
 _QUOTED, _MASKED = "@", "!"
-_TAG_BYTES = 12
+TAG_BYTES = 12
 
 _NODE_DOMAIN = 7
 _NODE_LAST_STATED = 5
@@ -49,22 +49,32 @@ class Vault:
         for secret in filter(None, secrets):
             tag = self._tag(secret)
             is_quoted = tag in self._quotable
-            parts.append(_QUOTED + to_base64(tag) if is_quoted else _MASKED + to_base64(tag + self._mask(tag, secret)))
+            parts.append(_QUOTED + to_base64(tag) if is_quoted else _MASKED + to_base64(self.seal(secret)))
         return " ".join(parts)
 
     def reveal(self, text: object) -> bytes:
         return b"".join(map(self._reveal_part, expect(str, text).split(" ")))
 
+    def seal(self, secret: bytes) -> bytes:
+        """Its tag, and then the secret masked."""
+        tag = self._tag(secret)
+        return tag + self._mask(tag, secret)
+
+    def unseal(self, sealed: bytes) -> bytes:
+        return self._mask(sealed[:TAG_BYTES], sealed[TAG_BYTES:])
+
+    def is_sealed_as(self, secret: bytes, sealed: bytes) -> bool:
+        return self._tag(secret) == sealed[:TAG_BYTES]
+
     def _reveal_part(self, part: str) -> bytes:
         if part.startswith(_QUOTED):  # A source can lack only metadata, since the fingerprints cover all else.
             return self._quotable.get(from_base64(part[1:]), b"")
         if part.startswith(_MASKED):
-            data = from_base64(part[1:])
-            return self._mask(data[:_TAG_BYTES], data[_TAG_BYTES:])
+            return self.unseal(from_base64(part[1:]))
         return from_base64(part)
 
     def _tag(self, data: bytes) -> bytes:
-        return blake2b(data, key=self._key, digest_size=_TAG_BYTES).digest()
+        return blake2b(data, key=self._key, digest_size=TAG_BYTES).digest()
 
     def _mask(self, tag: bytes, data: bytes) -> bytes:
         """It is its own inverse. The tag serves as the nonce, so no two secrets share a stream."""

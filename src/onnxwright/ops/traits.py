@@ -39,6 +39,8 @@ TRAILING_NORMALIZATIONS: Trait = set()
 """It normalizes the axes from `axis` on, and then applies a scale."""
 QUANTIZERS: Trait = set()
 """It rounds its first input to a few steps."""
+QUANTIZED: Trait = set()
+"""It takes or gives integers that stand for real numbers."""
 RANDOM: Trait = set()
 
 # Its algebra
@@ -48,6 +50,8 @@ VARIADIC: Trait = set()
 """Element-wise on any number of inputs."""
 PIECEWISE_LINEAR: Trait = set()
 """Linear in each input, between kinks. So whole numbers and zeros tend to come out as such."""
+HOMOGENEOUS: Trait = set()
+"""If its data inputs are multiplied by a positive number for each channel, so is its result."""
 DISCONTINUOUS: Trait = set()
 """The least change in an input can move the result by a whole step."""
 BOUNDED: Trait = set()
@@ -155,6 +159,12 @@ declare("MeanVarianceNormalization", KEEPS_AXES)
 declare("QuantizeLinear com.microsoft::QuantizeLinear", QUANTIZERS)
 declare("DynamicQuantizeLinear", QUANTIZERS, KEEPS_AXES)
 declare("com.microsoft::DynamicQuantizeLSTM com.microsoft::DynamicQuantizeMatMul", QUANTIZERS)
+QUANTIZED.update(QUANTIZERS)
+declare("ConvInteger DequantizeLinear MatMulInteger QLinearConv QLinearMatMul", QUANTIZED)
+declare("com.microsoft::DequantizeLinear com.microsoft::MatMulIntegerToFloat com.microsoft::MatMulNBits", QUANTIZED)
+declare("com.microsoft::MatMulBnb4 com.microsoft::QAttention com.microsoft::QGemm", QUANTIZED)
+declare("Abs Add Identity LeakyRelu Max Mean Min Neg PRelu Relu Sub Sum", HOMOGENEOUS)
+HOMOGENEOUS.update(POOLS)
 declare("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike", RANDOM)
 
 PURE_ELEMENTWISE = ELEMENTWISE - PARAMETRIC

@@ -71,10 +71,10 @@ class Program:
         self._steps = []
         for turn in schedule(nodes, outputs):
             node, reads, released = turn
-            kernel, is_pure = _bind(context, turn)
+            kernel, is_pure = bind_turn(context, turn)
             load(reads)
             if is_pure and all(value in known for value in reads):
-                known.update(_precomputed(node, kernel, [known[value] for value in reads]))
+                known.update(run_once(node, kernel, [known[value] for value in reads]).items())
                 for value in released:
                     if value not in slots:
                         known.pop(value, None)
@@ -106,7 +106,7 @@ class Program:
         return [slots[slot] for slot in self._outputs]
 
 
-def _precomputed(node: Node, kernel: Bound, arguments: list[Any]) -> dict[Value | Node | None, Any]:
+def run_once(node: Node, kernel: Bound, arguments: list[Any]) -> dict[Value, Any]:
     try:
         results = kernel(*arguments)
     except Exception as error:
@@ -130,7 +130,7 @@ def _failure(node: Node, arguments: Sequence[Any], error: Exception) -> Executio
     return ExecutionError(f"{node} failed: {cause} (its inputs: {', '.join(given) or 'none'})")
 
 
-def _bind(context: Context, turn: Turn) -> tuple[Bound, bool]:
+def bind_turn(context: Context, turn: Turn) -> tuple[Bound, bool]:
     """A kernel that takes the turn's reads, and whether it is sure to give equal results for equal arguments."""
     node, opset = turn.node, context.opsets.get(turn.node.domain, 0)
     if node.op in CONTROL_FLOW:

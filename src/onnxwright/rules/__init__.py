@@ -20,7 +20,7 @@ from onnxwright.rules import (
     normalizations,
     pixel_shuffles,
     products,
-    quantization,
+    quantized,
     reshaping,
     sequences,
     siblings,
@@ -59,7 +59,7 @@ _FAMILIES = (
     # A formula is recognized whole, before other rules move its constants.
     *(activations, normalizations, operator, grouped_queries, pixel_shuffles),
     # Arithmetic is folded into weights, and brought to one spelling.
-    *(affine, arithmetic, comparisons, casts, dropout, products, convolutions, lookup, quantization),
+    *(affine, arithmetic, comparisons, casts, dropout, products, convolutions, lookup, quantized),
     # An Expand goes while the operator behind it is still there to broadcast, so before indices are traced.
     *(broadcasts, gathers),
     # What is left of data movement is merged: first by rules that see several nodes, then pair by pair.

@@ -4,6 +4,7 @@
 - `behaviour.py`, if it is there, has the `VETOES` and `FUSIONS` that a table cannot say.
 - `rules.py`, if it is there, has the runtime's own rewrites: `RULES`, and `FLOAT32_RULES` for a model that is not
   converted to another type. Both are in named groups that win or lose together.
+- `quantized.py`, if it is there, has the `FORMS` in which it runs quantized layers best.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
 from onnxwright.target import Target
 from onnxwright.targets.tables import read_table
+
+if TYPE_CHECKING:
+    from onnxwright.rules.quantization.forms import Forms
 
 _FOLDER = Path(__file__).parent
 
@@ -30,6 +34,13 @@ def find_target(name: str) -> Target:
         raise UsageError(f"there is no target {name!r}{suggest(name, NAMES) or '; there are ' + ', '.join(NAMES)}")
     rules = _module(name, "rules")
     return replace(_facts(name), rules=rules.get("RULES", {}), float32_rules=rules.get("FLOAT32_RULES", {}))
+
+
+def find_forms(name: str) -> type[Forms]:
+    from onnxwright.rules.quantization.forms import Forms
+
+    forms: type[Forms] = _module(name, "quantized").get("FORMS", Forms)
+    return forms
 
 
 @cache

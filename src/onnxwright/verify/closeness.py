@@ -20,7 +20,7 @@ TOLERANCES: dict[int, float] = {
 _NOISE_MARGIN = 10
 """A difference up to this many times the source's own counts as rounding. That is measured at the inputs and weights,
 while a result also rounds in between: a language model in float16 is off by 7 times as much."""
-_FILL_VALUES = 1e9
+FILL_VALUES = 1e9
 """From here on a number is taken for what a mask writes, and says nothing of the size of the others."""
 _REMAINDER_BITS = 4
 """What is left of terms near 1 that cancel is off by up to this many times epsilon."""
@@ -107,7 +107,7 @@ def _errors(want: Array, got: Array) -> tuple[Array, bool]:
     with np.errstate(all="ignore"):
         wide: type[np.floating[Any]] = np.float64 if want.dtype.itemsize > 4 else np.float32
         sizes, distances = np.abs(want.astype(wide)), np.abs(want.astype(wide) - got.astype(wide))
-        ordinary = sizes[sizes < _FILL_VALUES]
+        ordinary = sizes[sizes < FILL_VALUES]
         scale = wide(np.sqrt(np.square(ordinary, dtype=np.float64).mean()) if ordinary.size else 0)
         epsilon = np.finfo(wide).eps
         last_bits = distances <= _REMAINDER_BITS * epsilon

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,21 +19,34 @@ from onnxwright.shapes.declared import default_shape, noted_type
 from onnxwright.verify.runtime import Feeds
 
 _One: TypeAlias = Feeds | str | os.PathLike[str]
-Inputs: TypeAlias = _One | Sequence[_One] | None
+Inputs: TypeAlias = _One | Iterable[_One] | None
 
 
 def read_inputs(given: Inputs, graph: Graph) -> list[Feeds]:
     """Each set of inputs, by name and in the types that the model declares. Empty if none is given."""
-    cases = []
-    for item in [given] if isinstance(given, Mapping | str | os.PathLike) else given or ():
+    return [feeds for _, feeds in labelled_inputs(given, graph, "inputs")]
+
+
+def labelled_inputs(given: Inputs, graph: Graph, what: str) -> Iterator[tuple[str, Feeds]]:
+    """The same, one set at a time, and each with the words by which an error names it."""
+    items = [given] if isinstance(given, Mapping | str | os.PathLike) else () if given is None else given
+    for number, item in enumerate(items):
         if not isinstance(item, Mapping | str | os.PathLike):
-            raise UsageError(f"inputs must be arrays by name, or paths, not {type(item).__name__}")
-        try:
-            for arrays in [item] if isinstance(item, Mapping) else _read(Path(item), graph):
-                cases.append(_fit(arrays, graph))
-        except UsageError as error:
-            raise UsageError(f"the inputs{'' if isinstance(item, Mapping) else f' {str(item)!r}'}: {error}") from None
-    return cases
+            raise UsageError(f"{what} must be arrays by name, or paths, not {type(item).__name__}")
+        for part in [item] if isinstance(item, Mapping) else _array_files(Path(item)):
+            label = f"the {what} {str(part)!r}" if isinstance(part, Path) else f"the {what}"
+            label += f", item {number}" if isinstance(part, Mapping) and part is not given else ""
+            try:
+                found = [_fit(arrays, graph) for arrays in (_read(part, graph) if isinstance(part, Path) else [part])]
+            except UsageError as error:
+                raise UsageError(f"{label}: {error}") from None
+            yield from ((label, feeds) for feeds in found)
+
+
+def _array_files(path: Path) -> list[Path]:
+    """Those in a folder of `.npz` or `.npy` files, and otherwise the path itself."""
+    is_test_data = any(path.glob("test_data_set*")) or any(path.glob("input_*.pb"))
+    return [path] if is_test_data else sorted(path.glob("[!.]*.np[yz]")) or [path]
 
 
 def _read(path: Path, graph: Graph) -> list[Feeds]:
@@ -61,7 +74,7 @@ def _read_folder(folder: Path, required: Sequence[Value], graph: Graph) -> Itera
     names = {value.name for value in graph.inputs}
     files = {int(match[1]): path for path in folder.iterdir() if (match := re.fullmatch(r"input_(\d+)\.pb", path.name))}
     if required and not files:
-        raise UsageError(f"{folder.name!r} has no input_0.pb")
+        raise UsageError(f"{folder.name!r} has no .npz file and no input_0.pb")
     for place, path in sorted(files.items()):
         expected = required[place] if place < len(required) else None
         if expected is not None and noted_type(expected).kind == "sequence":

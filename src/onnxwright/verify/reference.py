@@ -53,10 +53,11 @@ class Reference:
         if tolerance is not None and not 0 <= tolerance < inf:
             raise UsageError(f"the tolerance must be a number from 0 on, not {tolerance}")
         self._path, self._is_strict = path, tolerance is not None
-        self._model = serde.load(path)
-        self._model.assumptions = assumptions
-        builder = GraphBuilder(self._model)
+        self.model = serde.load(path)
+        self.model.assumptions = assumptions
+        builder = GraphBuilder(self.model)
         given = read_inputs(inputs, builder.graph)
+        self.is_given = bool(given)
         try:
             runner = Runner(path)
         except RunFailure as error:
@@ -70,7 +71,7 @@ class Reference:
         self.tolerance = max(self._tolerances.values(), default=0)
         cases = run_given(runner, given) if given else make_cases(builder, runner)
         self.feeds, self._outputs = [case.feeds for case in cases], [case.outputs for case in cases]
-        self._random = set(probes.random_nodes(self._model).values())
+        self._random = set(probes.random_nodes(self.model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
         self._noises: dict[frozenset[str], list[dict[str, Gap]]] = {}
         self._deployed_source: dict[frozenset[str], list[_Outcome]] = {}
@@ -78,7 +79,7 @@ class Reference:
     def compare(self, path: Path, locate: bool = True) -> Verdict:
         """With `locate`, a failure names the first tensor that differs, which takes a further run of each model."""
         model = serde.load(path)
-        if problem := interface_difference(self._model.graph, model.graph):
+        if problem := interface_difference(self.model.graph, model.graph):
             return Verdict(problem, (), 0, inf, self.tolerance)
         shared = frozenset(self._random.intersection(probes.random_nodes(model).values()))
         notes = ["the source is random, so both models ran with the same seeds"] if self._random else []
@@ -95,7 +96,7 @@ class Reference:
         largest, noise, values = 0.0, 0.0, 0
         drowned: Counter[str] = Counter()
         for index, (feeds, wanted, found) in enumerate(zip(self.feeds, expected, outputs)):
-            if problem := false_declaration(self._model.graph, model.graph, found):
+            if problem := false_declaration(self.model.graph, model.graph, found):
                 return Verdict(problem, [describe(feeds)], values, inf, self.tolerance)
             for name, want in wanted.items():
                 gap, tolerance = measure(want, found[name]), self._tolerances[name]
@@ -125,6 +126,11 @@ class Reference:
             notes.append(f"the source amplifies rounding: it differs from itself by {noise:.1e}, so more is allowed")
         return Verdict("", list(map(describe, self.feeds)), values, largest, self.tolerance, notes)
 
+    def run_beside(self, path: Path, model: LoadedModel, optimized: bool) -> list[tuple[Feeds, Feeds]]:
+        """The source's outputs and those of another model, for each set of inputs. It may raise `RunFailure`."""
+        shared = frozenset(self._random.intersection(probes.random_nodes(model).values()))
+        return list(zip(self._expected(shared), self._run(path, model, shared, optimized=optimized)))
+
     def _compare_deployed(
         self, path: Path, model: LoadedModel, shared: frozenset[str], notes: list[str]
     ) -> Verdict | None:
@@ -135,7 +141,7 @@ class Reference:
                 if not (gap := _gap(want, found, name)).exceeds(tolerance):
                     continue
                 if shared not in self._deployed_source:
-                    self._deployed_source[shared] = self._deployed(self._path, self._model, shared)
+                    self._deployed_source[shared] = self._deployed(self._path, self.model, shared)
                 own = self._deployed_source[shared][index]
                 fails = isinstance(found, RunFailure)
                 if isinstance(own, RunFailure) or (not fails and _gap(want, own, name).exceeds(tolerance)):
@@ -200,7 +206,7 @@ class Reference:
             return self._outputs
         if shared not in self._seeded:
             try:
-                self._seeded[shared] = list(self._run(self._path, self._model, shared))
+                self._seeded[shared] = list(self._run(self._path, self.model, shared))
             except RunFailure as error:
                 raise CheckError(f"the source is random, and does not run with fixed seeds: {error}") from None
         return self._seeded[shared]
@@ -213,7 +219,7 @@ class Reference:
             for optimized, rounded_to in ((False, self._narrowed_to), (True, 0)):
                 nudged = [_nudged(feeds, int(optimized), rounded_to) for feeds in self.feeds]
                 with suppress(RunFailure):
-                    runs = self._run(self._path, self._model, shared, nudged, (), optimized, rounded_to)
+                    runs = self._run(self._path, self.model, shared, nudged, (), optimized, rounded_to)
                     for found, wanted, noise in zip(runs, expected, noises):
                         for name, want in wanted.items():
                             if noise[name].error < (gap := measure(want, found[name])).error < inf:
@@ -225,7 +231,7 @@ class Reference:
         names = [name for name, value in model.values.items() if self._is_comparable(value, model)]
         feeds = self.feeds[0 if self._random else case : case + 1]
         try:
-            *_, wanted = self._run(self._path, self._model, shared, feeds, names)
+            *_, wanted = self._run(self._path, self.model, shared, feeds, names)
             *_, found = self._run(path, model, shared, feeds, names)
         except RunFailure:
             return output
@@ -245,8 +251,8 @@ class Reference:
         return first.name
 
     def _is_comparable(self, value: Value, model: Model) -> bool:
-        namesake = self._model.values.get(value.name)
-        if namesake is None or namesake.graph is not self._model.graph or value.graph is not model.graph:
+        namesake = self.model.values.get(value.name)
+        if namesake is None or namesake.graph is not self.model.graph or value.graph is not model.graph:
             return False
         return namesake.type.elem_type in _FETCHABLE and value.producer is not None and value.const is None
 

@@ -82,7 +82,7 @@ def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None
     together = max(BUFFER_ELEMENTS // (depth * line * rows), 1)
     for start in range(0, first.count, rows):
         strip = first._replace(count=min(rows, first.count - start), before=first.before - start * first.stride)
-        view = _window_view(image, [strip, *axes[1:]])
+        view = window_view(image, [strip, *axes[1:]])
         view = view.reshape(groups, -1, *view.shape[1:])
         target = result[:, start : start + rows]
         direct = target[0].flags.c_contiguous
@@ -104,7 +104,7 @@ def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     result[...] = 0
     for start in range(0, image.shape[1], rows):
         height = min(rows, image.shape[1] - start)
-        view = _window_view(image, [Window(1, 1, 1, -start, 0, height), *axes[1:]])
+        view = window_view(image, [Window(1, 1, 1, -start, 0, height), *axes[1:]])
         products = matmul(weights, view.reshape(weights.shape[1], -1))
         for tap, part in enumerate(products.reshape(first.size, len(w), height, *result.shape[2:])):
             top = start + first.before - tap * first.dilation
@@ -129,7 +129,7 @@ def _coverage(lengths: tuple[int, ...], *axes: Window) -> tuple[tuple[slice, ...
     return tuple(index), widths
 
 
-def _window_view(image: Array, axes: list[Window]) -> Array:
+def window_view(image: Array, axes: list[Window]) -> Array:
     """Indexed by channel, then the element of the window, then its place."""
     source = _reached(image, axes)
     steps = list(zip(source.strides[1:], axes))
@@ -150,7 +150,7 @@ def _banded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     band[:, places, places * down.stride + np.arange(down.size) * down.dilation] = w
     height = min(image.shape[1], max(down.reach - down.before, 0))
     band = band[:, :, down.before : down.before + height].reshape(len(w), down.count, height * across.size)
-    view = _window_view(image, [Window(height, 1, 1, 0, 0, 1), across])[:, :, :, 0]
+    view = window_view(image, [Window(height, 1, 1, 0, 0, 1), across])[:, :, :, 0]
     together = max(BUFFER_ELEMENTS // max(view[0].size, 1), 1)
     for start in range(0, len(w), together):
         part = slice(start, start + together)

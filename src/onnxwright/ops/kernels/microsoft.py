@@ -159,6 +159,43 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(steps, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
+@_kernel("MatMulNBits", wide=True)
+def matmul_in_blocks(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    block_of_row: Array | None = None,
+    bias: Array | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Any:
+    """At accuracy level 4, each block of the activations is first rounded to 8 bits."""
+
+    def unpacked(packed: Array) -> Array:
+        fields = [packed.reshape(N, -1) >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+        return np.stack(fields, -1).reshape(N, -1)
+
+    if block_of_row is not None:
+        raise ValueError("rows that are assigned to blocks by index are not supported")
+    scales = scales.reshape(N, -1, 1)
+    weights = unpacked(b).reshape(N, -1, block_size).astype(np.float32)
+    if zeros is None:
+        weights -= 1 << bits - 1
+    else:
+        weights -= (unpacked(zeros) if zeros.dtype == np.uint8 else zeros.reshape(N, -1))[:, : scales.shape[1], None]
+    weights *= scales
+    if accuracy_level == 4:
+        steps = np.maximum.reduceat(np.abs(a), range(0, K, block_size), -1).repeat(block_size, -1)[..., :K] / 127
+        a = np.rint(a / np.where(steps, steps, 1)) * steps
+    result = matmul(a, weights.reshape(N, -1)[:, :K].T)
+    return result if bias is None else result + bias
+
+
 @_kernel("Gelu", "BiasGelu", wide=True)
 def bias_gelu(x: Array, bias: Array | None = None) -> Any:
     return gelu(x if bias is None else x + bias, approximate="none")

@@ -16,7 +16,7 @@ import numpy as np
 from onnxwright.ir import Array, Attributes, Tensor, dtype_of
 from onnxwright.ops.kernels import Bound, movement
 from onnxwright.ops.kernels.products import einsum
-from onnxwright.ops.kernels.reductions import reduced_axes
+from onnxwright.ops.kernels.reductions import extremes, reduced_axes
 from onnxwright.ops.kernels.registry import along, axis_of, ints, widened
 from onnxwright.ops.recipes import blocks
 from onnxwright.ops.recipes.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
@@ -355,6 +355,29 @@ def reduce_sum(call: Call) -> Method:
     return _contraction(call.inputs[:1], (term,), result)
 
 
+def reduce_extreme(call: Call) -> Method:
+    x, keep = call.inputs[0], call.parameter("keepdims")
+    axes = reduced_axes(len(x.shape), call.parameter("axes"), call.parameter("noop_with_empty_axes"))
+    kept = [axis for axis in range(len(x.shape)) if keep or axis not in axes]
+    dtype = call.run(stand_in(x, (1,) * len(x.shape))).dtype
+    choose, start = (np.maximum, extremes(dtype)[0]) if call.op == "ReduceMax" else (np.minimum, extremes(dtype)[1])
+
+    def collapsed(box: Box) -> Box:
+        return tuple([range(1) if axis in axes else part for axis, part in enumerate(box)])
+
+    def compute(box: Box, reader: Reader) -> Array:
+        outer = tuple([range(size) if axis in axes else box[kept.index(axis)] for axis, size in enumerate(x.shape)])
+        found = np.full(extents(collapsed(outer)), start, dtype)
+        for piece in cut(outer, blocks.PIECE_BYTES // dtype.itemsize, grain(x)):
+            target = within(found, collapsed(outer), collapsed(piece))
+            choose(target, choose.reduce(reader.read(x, piece), axes, keepdims=True), out=target)
+        return found.reshape(extents(box))
+
+    shape = tuple([1 if axis in axes else x.shape[axis] for axis in kept])
+    is_across = grain(x) in axes or not shape
+    return Method(dtype, shape, leading_axis(shape) if is_across else kept.index(grain(x)), compute)
+
+
 METHODS: dict[str, Callable[[Call], Method]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys((*VIEWS, "Identity"), reshape),
@@ -369,5 +392,7 @@ METHODS: dict[str, Callable[[Call], Method]] = {
     "Tile": tile,
     "Einsum": einsum_,
     "MatMul": matmul,
+    "ReduceMax": reduce_extreme,
+    "ReduceMin": reduce_extreme,
     "ReduceSum": reduce_sum,
 }

@@ -1,0 +1,100 @@
+"""How quantized layers are written in standard operators. A target with faster forms has a subclass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Node, Tensor, Value, attributes
+from onnxwright.ops.recipes.algebra import cast
+from onnxwright.rewrite import Draft
+from onnxwright.rules.quantization.rounding import Rounded, Scheme
+
+
+class Grid(NamedTuple):
+    """The 256 numbers that a tensor of activations is rounded to."""
+
+    scale: float
+    zero: int
+
+
+class Forms:
+    """`QuantizeLinear` and `DequantizeLinear` with signed integers and no zero points, which most runtimes take."""
+
+    blocks: ClassVar[Scheme] = Scheme(-8, 7, block=64)
+    """The scheme for 4 bits."""
+    opsets: ClassVar[dict[int, int]] = {8: 13, 4: 21}
+    """The lowest opset that has the forms, by the number of bits."""
+    activation_type: ClassVar[type[np.int8 | np.uint8]] = np.int8
+    """Signed activations lie symmetrically around 0. Unsigned ones get a zero point."""
+    scales_at_run_time: ClassVar[bool] = False
+    """Whether `product` rounds its activations by itself, and so needs no grid."""
+
+    def __init__(self, op: Draft) -> None:
+        self.op = op
+
+    def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
+        """A weight for a node that computes in floats. Otherwise as `dequantized`."""
+        return self.dequantized(steps, scale, axis)
+
+    def dequantized(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
+        """A weight in float32, from 8-bit integers with a scale for each slice along an axis."""
+        with self._in_main_graph() as op:
+            return op.DequantizeLinear(steps, scale, np.zeros(scale.shape, np.int8), axis=axis)
+
+    def product(self, x: Value, rounded: Rounded, bias: Value | None, by_rows: bool) -> Value:
+        """`x @ rounded + bias`, in the type of `x`. The bias is in float32.
+
+        `by_rows` says that the rows of `x` differ so much in size that each should have a scale of its own.
+        """
+        op = self.op
+        if block := rounded.scheme.block:
+            with self._in_main_graph():
+                steps = cast(rounded.steps, TensorProto.INT4)
+                weight = op.DequantizeLinear(steps, rounded.scale, axis=0, block_size=block)
+        else:
+            weight = self.dequantized(rounded.steps, rounded.scale, 1)
+        result = op.MatMul(x, self.cast(weight, x.elem_type))
+        return op.Add(result, self.cast(bias, x.elem_type)) if bias else result
+
+    def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
+        """Entries of a table, in float32. They run along this axis of `steps`."""
+        return self.entries(self.dequantized(steps, scale, axis), indices, axis)
+
+    def entries(self, table: Value, indices: Value, axis: int) -> Value:
+        """Looks entries up, and puts their contents last."""
+        found = self.op.Gather(table, indices, axis=axis)
+        return self.op.Transpose(found, perm=[*range(1, indices.rank + 1), 0]) if axis else found
+
+    def rounded(self, x: Value, grid: Grid) -> Value:
+        """`x` on a grid, in float32. Runtimes compute in integers between one such pair of nodes and the next."""
+        op, parameters = self.op, (np.float32(grid.scale), self.activation_type(grid.zero))
+        return op.DequantizeLinear(op.QuantizeLinear(self.cast(x, TensorProto.FLOAT), *parameters), *parameters)
+
+    def cast(self, value: Value, elem_type: int) -> Value:
+        return value if value.elem_type == elem_type else self.op.Cast(value, to=elem_type)
+
+    def constant(self, tensor: Tensor) -> Value:
+        with self._in_main_graph() as op:
+            return op.constant(tensor)
+
+    @contextmanager
+    def _in_main_graph(self) -> Iterator[Draft]:
+        """There all subgraphs share one copy of a weight. Runtimes look for it beside its `DequantizeLinear`."""
+        op = self.op
+        graph, op.graph = op.graph, op.model.graph
+        try:
+            yield op
+        finally:
+            op.graph = graph
+
+
+def unfolded(op: Draft, op_type: str, constant: Value, **attrs: Any) -> Value:
+    """A node on a constant, which is left for the runtime to compute since its result would enlarge the file."""
+    node = Node(op.graph, op_type, [constant], [Value(op_type, op.graph)], attributes(attrs))
+    op.builder.inference.infer(node)
+    return node.output

@@ -1,0 +1,72 @@
+"""The quantized forms that onnxruntime's CPU provider runs fastest."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxwright.ir import Header, Patch, Tensor, Value
+from onnxwright.ops.recipes.algebra import cast, derive, pad_rows, reshape, transpose
+from onnxwright.rules.quantization.forms import Forms, unfolded
+from onnxwright.rules.quantization.rounding import LEAST_SCALE, Rounded, Scheme
+
+_DOMAIN = "com.microsoft"
+_INTEGER_ARITHMETIC = 4
+"""The `accuracy_level` at which `MatMulNBits` rounds each block of the activations to 8 bits."""
+
+
+class OnnxruntimeForms(Forms):
+    blocks = Scheme(0, 15, block=32)
+    opsets: ClassVar[dict[int, int]] = {8: 13, 4: 13}
+    activation_type = np.uint8
+    scales_at_run_time = True
+
+    def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
+        """It computes these two nodes once, on loading, whereas it would repeat a `DequantizeLinear` in every run."""
+        by_slice = reshape(scale, (-1, *[1] * (len(steps.shape) - axis - 1)))
+        return self.op.Mul(unfolded(self.op, "Cast", self.constant(steps), to=TensorProto.FLOAT), by_slice)
+
+    def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
+        """Only the entries that are asked for are converted."""
+        found = self.cast(self.entries(self.constant(steps), indices, axis), TensorProto.FLOAT)
+        return self.op.Mul(found, self.op.Gather(self.constant(reshape(scale, (-1, 1))), indices))
+
+    def product(self, x: Value, rounded: Rounded, bias: Value | None, by_rows: bool) -> Value:
+        op, x = self.op, self.cast(x, TensorProto.FLOAT)
+        if rounded.scheme.block:
+            return self._block_product(x, rounded, bias)
+        weight = self.constant(rounded.steps), self.constant(rounded.scale)
+        if not by_rows:
+            return self._call("DynamicQuantizeMatMul", x, *weight, None, bias)
+        # The kernel takes one scale for the whole tensor, so each row is brought to the same size first.
+        sizes = op.once(("sizes", x), lambda: op.Max(op.ReduceMax(op.Abs(x), axes=[-1]), LEAST_SCALE))
+        rows = op.once(("rows", x), lambda: op.Div(x, sizes))
+        result = op.Mul(self._call("DynamicQuantizeMatMul", rows, *weight), sizes)
+        return op.Add(result, bias) if bias else result
+
+    def _block_product(self, x: Value, rounded: Rounded, bias: Value | None) -> Value:
+        (terms, channels), block = rounded.steps.shape, rounded.scheme.block
+        steps = reshape(_packed(pad_rows(rounded.steps, block)), (channels, -1, block // 2))
+        zero = self.constant(_packed(pad_rows(rounded.zero, 2))) if rounded.zero else None
+        inputs = self.constant(steps), self.constant(transpose(rounded.scale, (1, 0))), zero, None, bias
+        attrs = {"K": terms, "N": channels, "bits": 4, "block_size": block, "accuracy_level": _INTEGER_ARITHMETIC}
+        return self._call("MatMulNBits", x, *inputs, **attrs)
+
+    def _call(self, op_type: str, *inputs: Value | None, **attrs: Any) -> Value:
+        model = self.op.model
+        if _DOMAIN not in model.opsets:
+            self.op.builder.commit(Patch("ImportDomain", model.graph, {}, header=Header({**model.opsets, _DOMAIN: 1})))
+        result: Value = self.op.operator(op_type)(*inputs, domain=_DOMAIN, **attrs)
+        return result
+
+
+def _packed(steps: Tensor) -> Tensor:
+    """A row for each column, with two numbers in each byte, the first in the low half."""
+    pairs = reshape(cast(steps, TensorProto.UINT8), (-1, 2, steps.shape[1]))
+    shifted = derive("Mul", pairs, np.array([[1], [16]], np.uint8))
+    return transpose(derive("ReduceSum", shifted, [1], keepdims=0), (1, 0))
+
+
+FORMS = OnnxruntimeForms
