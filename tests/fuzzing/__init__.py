@@ -1,6 +1,7 @@
 """Random graphs with random options, and the promises that optimizing them must keep.
 
     growing, models   make valid models, from nothing or from the examples of patterns
+    selections        makes models of whose last tensor only a part is read
     habits            writes them as exporters do, with stale and misnamed declarations too
     options           chooses what to ask of `optimize`
     cases             puts these together, from a seed

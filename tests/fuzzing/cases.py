@@ -11,6 +11,7 @@ from fuzzing.habits import with_habits
 from fuzzing.models import EXAMPLES, grown_model, varied_model
 from fuzzing.options import choose_options, options_with_rules
 from fuzzing.protos import opset_of
+from fuzzing.selections import selecting_model
 from onnxwright import optimize
 
 _RULES = sorted({example.pattern for example in EXAMPLES})
@@ -31,7 +32,7 @@ class Case(NamedTuple):
 def random_case(seed):
     """Half are variations of examples, so a new pattern is tried as soon as it has one. None if no model came of it."""
     if seed % 2 == 0:
-        return grown_case(seed)
+        return grown_case(seed) if seed % 8 else selecting_case(seed)
     rng = Random(seed)
     rule = rng.choice(_RULES)
     case = varied_case(rng.choice([example for example in EXAMPLES if example.pattern == rule]), seed)
@@ -51,6 +52,11 @@ def _options_that_fire(rule):
 def grown_case(seed):
     rng = Random(seed)
     return _case(rng, grown_model(rng))
+
+
+def selecting_case(seed):
+    rng = Random(seed)
+    return _case(rng, selecting_model(rng))
 
 
 def varied_case(example, seed):

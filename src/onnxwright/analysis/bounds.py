@@ -9,6 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxwright.analysis.context import Context
+from onnxwright.analysis.moments import moment_of
+from onnxwright.analysis.neighbours import made_by
+from onnxwright.analysis.parameters import scalar
 from onnxwright.dim import Dim, product
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Value, dtype_of
@@ -39,8 +42,9 @@ class Interval(NamedTuple):
 class Bounds:
     """Finds an interval for each value, and declines where it can prove none."""
 
-    def __init__(self, context: Context, given: dict[Value, Interval] | None = None) -> None:
-        self._context, self._known = context, given or {}
+    def __init__(self, context: Context, given: dict[Value, Interval] | None = None, allows_nan: bool = False) -> None:
+        """With `allows_nan`, an interval holds the elements that are not NaN."""
+        self._context, self._known, self._allows_nan = context, given or {}, allows_nan
 
     def of(self, value: Value, depth: int = 0) -> Interval:
         if value not in self._known:
@@ -82,6 +86,9 @@ class Bounds:
                 return (max if node.op == "Max" else min)(lows), max(highs)
             case name if name in MOVES_DATA or name == "Cast":
                 return at(0)
+            case "Pad" if self._context.get(node, "mode") == "constant":
+                fill = self._context.get(node, "value") or 0
+                return min(fill, at(0).low), max(fill, at(0).high)
             case "Add" | "Sum":
                 lows, highs = zip(*every)
                 return sum(lows), sum(highs)
@@ -95,6 +102,8 @@ class Bounds:
                 return -1, 1
             case "Sqrt" if at(0).low >= 0:
                 return sqrt(at(0).low), sqrt(at(0).high)
+            case "Div" if self._allows_nan and (count := self._normalized_count(*inputs)):
+                return Interval.around_zero(sqrt(count))
             case "Div" | "Reciprocal" if at(-1).low > 1e-30:
                 return Interval.around_zero((at(0).size if node.op == "Div" else 1) / at(-1).low)
             case "Mul":
@@ -115,9 +124,20 @@ class Bounds:
                 return Interval.around_zero(factor * (count * x * w + sum(bias)))
             case "RotaryEmbedding":
                 return Interval.around_zero(at(0).size * max(1, at(1).size + at(2).size))
-            case name if name in TRAILING_NORMALIZATIONS and at(0).size < 1e15:  # Its squares are summed.
+            case name if name in TRAILING_NORMALIZATIONS and (
+                self._allows_nan or at(0).size < 1e15
+            ):  # Squares are summed.
                 return self.normalized(node)
         raise Declined(_UNPROVEN)
+
+    def _normalized_count(self, x: Value, divisor: Value) -> int | None:
+        """Over how many elements, if the divisor is `Sqrt(mean(x²) + epsilon)`."""
+        total = made_by(root.operand(), "Add") if (root := made_by(divisor, "Sqrt")) else None
+        for mean, epsilon in (total.operands, total.operands[::-1]) if total else ():
+            found = moment_of(self._context, mean)
+            if found and found.x is x and found.is_second and found.lines_up(mean) and (scalar(epsilon) or 0) > 0:
+                return _count([x.shape[axis] for axis in found.axes])
+        return None
 
 
 def _count(sizes: list[Dim] | tuple[Dim, ...]) -> int:

@@ -38,6 +38,24 @@ class Cut(NamedTuple):
         # Unlike Python, ONNX moves a start that lies before the axis onto its first element.
         return range(size)[max(self.start, -size) : self.end : self.step]
 
+    def then(self, second: Cut, size: Dim) -> Cut:
+        """The one cut of an axis of this size that does both. Declines if there is none."""
+        if isinstance(size, int):
+            outer = self.positions(size)
+            inner = second.positions(len(outer))
+            start, step = outer[inner[0]] if inner else 0, outer.step * inner.step
+            return Cut.of(range(start, start + step * len(inner), step))
+        require(self.step == 1 and min(self.start, second.start, second.step) >= 0, "the bounds depend on the size")
+        if second.end in NO_END:
+            end = self.end
+        elif self.end in NO_END:
+            end = second.end if second.end < 0 else self.start + second.end
+        else:
+            require((self.end < 0) == (second.end < 0), "the ends count from different sides")
+            end = self.end + second.end if self.end < 0 else min(self.end, self.start + second.end)
+        require(end not in NO_END or end == self.end, "the end would read as none")
+        return Cut(min(self.start + second.start, END), max(-END, min(end, END)), second.step)
+
     @classmethod
     def of(cls, positions: range) -> Cut:
         if len(positions) <= 1:

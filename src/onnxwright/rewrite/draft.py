@@ -73,6 +73,13 @@ class Draft(Context, NodeMaker):
         """`op.operator("Mul")` is `op.Mul`."""
         return cast(Operator, partial(self.call, op_type))
 
+    def unfolded(self, op_type: str, *inputs: Operand, **keywords: Any) -> Value:
+        """The output of a node that stays one, though its inputs are constant."""
+        node = self._make(op_type, inputs, None, "", keywords)
+        self.builder.inference.infer(node)
+        self._kept(node)
+        return node.output
+
     def rebuild(self, node: Node, *inputs: Operand, **keywords: Any) -> Value:
         """Like `node`, and with its name and metadata, but on these inputs and with these attributes changed.
 

@@ -13,11 +13,13 @@ from onnxwright.rules import (
     concats,
     control,
     convolutions,
+    demand,
     dropout,
     gathers,
     lookup,
     moved_rows,
     normalizations,
+    optional_inputs,
     pixel_shuffles,
     products,
     quantized,
@@ -27,11 +29,12 @@ from onnxwright.rules import (
     sizes,
     slices,
     split_pieces,
+    tied_weights,
     transposes,
     upsampling,
     views,
 )
-from onnxwright.rules.attention import fusion, grouped_queries, operator, rotary
+from onnxwright.rules.attention import few_queries, fusion, grouped_queries, operator, rotary
 from onnxwright.rules.cleanup import constants, functions, nodes
 from onnxwright.rules.layout import choosing, named
 
@@ -64,7 +67,9 @@ _FAMILIES = (
     *(broadcasts, gathers),
     # What is left of data movement is merged: first by rules that see several nodes, then pair by pair.
     *(rotary, concats, split_pieces, siblings, moved_rows, reshaping, slices, upsampling, transposes, views),
-    *(sequences, control),
+    *(sequences, control, optional_inputs),
+    # Work that nobody reads goes once the graph is plain, and before products are merged.
+    *(demand, few_queries, tied_weights),
     # The order of axes is chosen last, for the nodes that remain.
     *(named, choosing),
 )
@@ -74,12 +79,17 @@ STANDARD = [rule for rule in rules_in(*_FAMILIES) if rule not in ON_REQUEST]
 
 FOR_SPEED = {
     "lookup tables": ("GatherEqualRows", "GatherOneHotRows", "FoldIntoTable"),
-    "smaller tensors": ("ActivateBeforeUpsampling", "ConvolveBeforeUpsampling", "SelectBeforeActivation"),
+    "smaller tensors": ("ActivateBeforeUpsampling", "ConvolveBeforeUpsampling", "ComputeOnlyWhatIsRead"),
+    "few queries": ("ProjectQueries", "ProjectAttentionQueries"),
     "merged products": ("MergeSiblingProducts",),
     "grouped queries": ("GroupQueries",),
 }
 """The standard rules whose gain depends on the runtime or on the sizes, in groups that win or lose together."""
 
 
-SUCCESSORS: dict[str, tuple[str, ...]] = {"MoveSignToFactor": ("MoveSignIntoTable",)}
+SUCCESSORS: dict[str, tuple[str, ...]] = {
+    "MoveSignToFactor": ("MoveSignIntoTable",),
+    "SelectBeforeActivation": ("ComputeOnlyWhatIsRead",),
+    "SelectRowsFirst": ("ComputeOnlyWhatIsRead",),
+}
 """Names that `skip` has taken in a release, each with the rules that do its work now."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
-
 import numpy as np
 from onnx import TensorProto
 
@@ -14,7 +12,7 @@ from onnxwright.analysis.views import counted
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Shape
 from onnxwright.ops.traits import VIEWS
-from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
+from onnxwright.rewrite import Const, Declined, Draft, Node, Value, pattern, require
 from onnxwright.rewrite.views import constant_view, sliced, viewed
 from onnxwright.rules.views import VIEW
 
@@ -177,20 +175,3 @@ def shift_range(op: Draft, limit: Value, step: Value, shift: Value) -> Value | N
     require(all(op.proves_ge(size, 0) for size in sizes), "a bound is no size")
     require(not any(isinstance(size, int) and size >= 2**31 for size in sizes), "the sum may overflow")
     return op.Range(shift, op.Add(limit, shift), step)
-
-
-@pattern(
-    "(Gather | Slice)(x @ weights, ...)", "(Gather | Slice)(x @ weights + bias, ...)", rounds=True, stage=Stage.LATE
-)
-def select_rows_first(op: Draft, root: Node, x: Value, weights: Const, bias: Const | None) -> Value | None:
-    """(x @ W + b)[rows] = x[rows] @ W + b, which multiplies only the rows that are read"""
-    if weights.rank != 2 or x.rank < 2 or (bias is not None and bias.rank > 1):
-        return None
-    if root.op == "Slice":
-        require(max(op.get(root, "axes") or [x.rank]) < x.rank - 1, "it selects columns")
-    else:
-        indices = root.inputs[1]
-        require(op.get(root, "axis") < x.rank - 1, "it selects columns")
-        require(indices and indices.const and prod(indices.const.shape) == 1, "it may repeat rows")
-    rows = op.MatMul(op.rebuild(root, x, *root.inputs[1:]), weights)
-    return rows if bias is None else op.Add(rows, bias)

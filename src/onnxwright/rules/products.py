@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from onnxwright.analysis.affine import Affine
 from onnxwright.analysis.neighbours import is_dequantized
 from onnxwright.ops.element_types import IEEE_FLOATS
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
+from onnxwright.rewrite.views import viewed
 from onnxwright.rewrite.weights import applied, folded
 from onnxwright.rules.views import VIEW
 
@@ -32,9 +35,14 @@ def unflatten_product(
     op: Draft, root: Node, product: Node, rows: Value, x: Value, w: Value, bias: Value | None
 ) -> Value | None:
     """view(view(x) @ w + b) = x @ w + b, where the views only regroup the rows"""
-    if w.rank != 2 or not x.rank or x.shape[-1:] != rows.shape[-1:]:
+    if w.rank != 2 or not x.rank:
         return None
-    require(root.output.shape == (*x.shape[:-1], product.output.shape[-1]), "the rows are not grouped as before")
+    groups = root.output.shape[:-1]
+    is_as_before = x.shape[: len(groups)] == groups and root.output.shape[-1:] == product.output.shape[-1:]
+    require(is_as_before and (groups or x.rank == 1), "the rows are not grouped as before")
+    require(x.rank == len(groups) + 1 or len(rows.uses) == 1, "it would take a second view")
+    require(prod(x.shape[len(groups) :]) == rows.shape[-1], "the rows are not grouped as before")
+    x = viewed(op, x, (*groups, rows.shape[-1]))  # It joins attention heads, for instance.
     if product.op == "MatMul":  # A runtime flattens the rows itself, so each sum stays as it was.
         op.same_arithmetic = True
         return op.rebuild(product, x, w)

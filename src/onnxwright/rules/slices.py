@@ -9,7 +9,7 @@ from operator import add
 from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import require_not_dequantized
-from onnxwright.analysis.slices import END, NO_END, Cut, cuts_of, margins_of, slice_entries, span_of
+from onnxwright.analysis.slices import END, Cut, cuts_of, margins_of, slice_entries, span_of
 from onnxwright.dim import Dim
 from onnxwright.ir import Graph
 from onnxwright.rewrite import Declined, Draft, Ints, Node, Stage, Value, pattern, require
@@ -58,26 +58,8 @@ def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
     # The pieces of a shared slice may yet become a `Split` of it.
     require(len(inner.output.uses) == 1 or first.keys().isdisjoint(second), "the first slice has another consumer")
     for axis, cut in second.items():
-        first[axis] = _compose(first[axis], cut, x.shape[axis]) if axis in first else cut
+        first[axis] = first[axis].then(cut, x.shape[axis]) if axis in first else cut
     return sliced(op, x, first)
-
-
-def _compose(first: Cut, second: Cut, size: Dim) -> Cut:
-    if isinstance(size, int):
-        outer = first.positions(size)
-        inner = second.positions(len(outer))
-        start, step = outer[inner[0]] if inner else 0, outer.step * inner.step
-        return Cut.of(range(start, start + step * len(inner), step))
-    require(first.step == 1 and min(first.start, second.start, second.step) >= 0, "the bounds depend on the size")
-    if second.end in NO_END:
-        end = first.end
-    elif first.end in NO_END:
-        end = second.end if second.end < 0 else first.start + second.end
-    else:
-        require((first.end < 0) == (second.end < 0), "the ends count from different sides")
-        end = first.end + second.end if first.end < 0 else min(first.end, first.start + second.end)
-    require(end not in NO_END or end == first.end, "the end would read as none")
-    return Cut(min(first.start + second.start, END), max(-END, min(end, END)), second.step)
 
 
 def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:

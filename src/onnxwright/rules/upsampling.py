@@ -1,12 +1,8 @@
-"""Work on each element is done where there are fewer: before an upsampling, and after a selection."""
+"""Work on each element is done where there are fewer: before an upsampling."""
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
-from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parameters import elements
-from onnxwright.dim import product
 from onnxwright.ops.traits import ACTIVATIONS, TRANSCENDENTAL, any_of
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
 
@@ -44,14 +40,3 @@ def convolve_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value, 
     require(op.proves_ge(2 * x.shape[1], w.shape[0]), "there would be many more channels to repeat")
     _require_upsampling(op, repeated)
     return _swapped(op, root, repeated, x)
-
-
-@pattern(f"(Slice | Gather)(function := {_FUNCTIONS}(x, ...), ...)", rounds=True, stage=Stage.LATE)
-def select_before_activation(op: Draft, root: Node, function: Node, x: Value) -> Value:
-    """f(x)[some] = f(x[some])"""
-    require(x.elem_type == TensorProto.FLOAT, "it is not in float32")
-    require(not made_by(x, "Conv", "Gemm"), "runtimes fuse the function into the node before it")
-    if root.op == "Gather":
-        indices, size = root.operand(1), x.shape[op.get(root, "axis")]
-        require(not indices.rank or op.proves_ge(size, product(indices.shape) + 1), "it may take more than there are")
-    return _swapped(op, root, function, x)

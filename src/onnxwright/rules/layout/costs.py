@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from itertools import islice
-from math import prod
-
-from onnx import TensorProto
 
 from onnxwright.analysis.forecast import Forecast
-from onnxwright.dim import Dim, evaluate, symbols
-from onnxwright.errors import ExpressionError
-from onnxwright.ir import Node, Type, Value, byte_size
-from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
+from onnxwright.analysis.guesses import GUESSES, size_in_bytes
+from onnxwright.ir import Node, Value
 from onnxwright.ops.shuffles import moves_data, perm_of
 from onnxwright.rewrite import Draft
 from onnxwright.rules.layout.forms import UNIT, Form, memory_order
@@ -21,26 +15,9 @@ from onnxwright.rules.layout.minimum_cut import Choices
 from onnxwright.rules.layout.nets import MAX_OTHER_READERS, Net, Nets
 from onnxwright.rules.layout.region import Region
 
-GUESSES = (64, 1024)
-"""For symbolic sizes. A choice is made with the first, and must hold with each."""
-
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
-_MOST_ELEMENTS, _FIRST, _NEVER = 1 << 128, 1 << 256, 1 << 512
-"""Each outweighs any sum of those before it. The second puts one aim before another."""
-
-
-@lru_cache(maxsize=4096)
-def _guessed(size: Dim, guess: int) -> int:
-    try:
-        return max(evaluate(size, {name: min(max(guess, name.low), name.high) for name in symbols(size)}), 1)
-    except ExpressionError:
-        return guess
-
-
-@lru_cache(maxsize=4096)
-def size_in_bytes(type_: Type, guess: int = GUESSES[0]) -> int:
-    count = min(prod([_guessed(size, guess) for size in type_.shape or ()]), _MOST_ELEMENTS)
-    return byte_size(type_.elem_type if type_.elem_type in KNOWN_ELEM_TYPES else TensorProto.FLOAT, (count,))
+_FIRST, _NEVER = 1 << 256, 1 << 512
+"""The first outweighs any sum of sizes, and the second any sum of the first. The first puts one aim before another."""
 
 
 def cheapest_nodes_to_permute(op: Draft, region: Region, nets: Nets, data_first: bool) -> list[Node]:

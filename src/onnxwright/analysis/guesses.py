@@ -1,0 +1,32 @@
+"""How large tensors of open sizes are taken to be, where a rule must weigh one way of computing against another."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import prod
+
+from onnx import TensorProto
+
+from onnxwright.dim import Dim, evaluate, symbols
+from onnxwright.errors import ExpressionError
+from onnxwright.ir import Type, byte_size
+from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
+
+GUESSES = (64, 1024)
+"""For symbolic sizes. A choice is made with the first, and must hold with each."""
+
+_MOST_ELEMENTS = 1 << 128
+
+
+@lru_cache(maxsize=4096)
+def _guessed(size: Dim, guess: int) -> int:
+    try:
+        return max(evaluate(size, {name: min(max(guess, name.low), name.high) for name in symbols(size)}), 1)
+    except ExpressionError:
+        return guess
+
+
+@lru_cache(maxsize=4096)
+def size_in_bytes(type_: Type, guess: int = GUESSES[0]) -> int:
+    count = min(prod([_guessed(size, guess) for size in type_.shape or ()]), _MOST_ELEMENTS)
+    return byte_size(type_.elem_type if type_.elem_type in KNOWN_ELEM_TYPES else TensorProto.FLOAT, (count,))
