@@ -1,75 +1,22 @@
 """What can be said of the runtime that must run a result. `onnxwright.targets` says it for each runtime.
 
-Rules ask `op.target`, and name no runtime. The engine declines any new node that the target lacks or avoids.
+Rules ask `op.target`, and name no runtime. The engine declines any new node that the target avoids, and
+`rules.lowering` replaces those that it lacks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias, cast
 
-from onnxwright.ir import type_name
-from onnxwright.ops.schemas import find_schema
+from onnxwright.limits import Limit, Limits
 
 if TYPE_CHECKING:
     from onnxwright.ir import Node, Value
     from onnxwright.rewrite import Rule
-
-
-@dataclass(frozen=True)
-class Limit:
-    """Some calls of some operators. With neither `types` nor `max_rank`, it is all their calls in these opsets."""
-
-    operators: frozenset[str]
-    types: frozenset[int] | None = None
-    """The element types that are within the limit."""
-    max_rank: int | None = None
-    opsets: range = range(1 << 16)
-
-    def objection(self, op: str, opset: int, elem_type: int, rank: int) -> str | None:
-        """What is past the limit, in words. An element type or a rank that is not known is 0, and passes."""
-        if opset not in self.opsets:
-            return None
-        if self.types is not None and elem_type and elem_type not in self.types:
-            return f"{op} on {type_name(elem_type)}"
-        if self.max_rank is not None and rank > self.max_rank:
-            return f"{op} at rank {rank}"
-        return op if self.types is None and self.max_rank is None else None
-
-
-class Limits:
-    """Limits, looked up by operator."""
-
-    def __init__(self, limits: Iterable[Limit] = ()) -> None:
-        self._limits = tuple(dict.fromkeys(limits))
-        self._by_operator: dict[str, list[Limit]] = {}
-        for limit in self._limits:
-            for op in limit.operators:
-                self._by_operator.setdefault(op, []).append(limit)
-
-    def __iter__(self) -> Iterator[Limit]:
-        return iter(self._limits)
-
-    def objection(self, op: str, opset: int, elem_type: int = 0, rank: int = 0) -> str | None:
-        objections = (limit.objection(op, opset, elem_type, rank) for limit in self._by_operator.get(op, ()))
-        return next(filter(None, objections), None)
-
-    def objection_to(self, node: Node, opset: int) -> str | None:
-        if node.op not in self._by_operator:
-            return None
-        ranks = [len(value.type.shape or ()) for value in (*node.inputs, *node.outputs) if value]
-        return self.objection(node.op, opset, _data_type(node, opset), max(ranks, default=0))
-
-
-def _data_type(node: Node, opset: int) -> int:
-    """The element type by which runtimes list a node's kernel: that of its data, not of its indices or conditions."""
-    schema = find_schema(node.op_type, opset, node.domain)
-    keeps_type = schema and any(formal.variable == schema.outputs[0].variable for formal in schema.inputs)
-    data = node.outputs[0] if keeps_type or not node.inputs else node.inputs[0]
-    return data.type.elem_type if data else 0
 
 
 class Idiom(Enum):
@@ -116,9 +63,13 @@ Veto: TypeAlias = Callable[["Value", "Value", int, bool], str | None]
 class Target:
     name: str
     lacks: Limits = field(default_factory=Limits)
-    """What the runtime cannot run."""
+    """What the runtime cannot run. A result that still holds such a node is refused."""
+    lowers: Limits = field(default_factory=Limits)
+    """What is replaced where it can be: all that it lacks, and what only some releases or a slower device can run."""
     avoids: Limits = field(default_factory=Limits)
-    """What no rewrite may introduce: all that it lacks, and what it runs slowly or only in some releases."""
+    """What no rewrite may introduce: all that it lowers, and what it runs slowly."""
+    allows: frozenset[str] = frozenset()
+    """The operators that a rewrite may introduce although an included runtime cannot run them."""
     opset: int | None = None
     """The newest that it loads."""
     prefers: frozenset[Idiom] = frozenset()
@@ -135,6 +86,15 @@ class Target:
     def fuses(self, node: Node) -> bool:
         """Whether the runtime merges the node with its neighbours, so that it costs nothing and should stay."""
         return any(fuses(node) for fuses in self.fusions)
+
+    def alone(self) -> Target:
+        """For a conversion that the user asks for: without regard to what the included runtimes cannot run."""
+        return replace(self, avoids=Limits(limit for limit in self.avoids if limit.among is None))
+
+    def without(self, limit: Limit, is_fatal: bool) -> Target:
+        """The same runtime with one more limit, which it lacks or only lowers."""
+        lacks = Limits([*self.lacks, limit]) if is_fatal else self.lacks
+        return replace(self, lacks=lacks, lowers=Limits([*self.lowers, limit]), avoids=Limits([*self.avoids, limit]))
 
 
 def default_target() -> Target:

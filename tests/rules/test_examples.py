@@ -5,8 +5,9 @@
     --
     the graph after, or `unchanged` for a near miss
 
-The options may be left out; `with=all` runs the whole standard library. Each example runs in onnxruntime, for each
-opset and type, after its pattern alone, after the standard library, and bit for bit after `exact=True`.
+The options may be left out; `with=all` runs the whole standard library, and `target=default` applies the limits of
+all runtimes in place of onnxruntime's. Each example runs in onnxruntime, for each opset and type, after its pattern
+alone, after the standard library, and bit for bit after `exact=True`.
 """
 
 from itertools import product
@@ -17,6 +18,7 @@ from notation import build, read_examples, render
 from onnxwright import GraphBuilder, GraphOptimizer, optimize, replay
 from onnxwright.api.rules import every_rule, standard_rules
 from onnxwright.rewrite import Pattern
+from onnxwright.targets import find_target
 from onnxwright.testing import SIZES, check_same_outputs
 
 EXAMPLES = list(read_examples())
@@ -27,11 +29,12 @@ RULES = {rule.name: rule for rule in every_rule()}
 def test_example(example):
     others = example.listed("with", [])
     rules = [*(standard_rules() if others == ["all"] else map(RULES.get, others)), RULES[example.pattern]]
+    target = find_target(example.options.get("target", "onnxruntime"))
     sizes = [int(size) for size in example.listed("sizes", SIZES)]
     for opset, type_name in product(example.listed("opsets", [18]), example.listed("types", ["float"])):
         source = build(example.before, int(opset), type_name)
         builder = GraphBuilder(source)
-        records = GraphOptimizer(builder, rules).optimize()
+        records = GraphOptimizer(builder, rules, target=target).optimize()
         alone = builder.to_onnx()
         fired = any(record.pattern_name == example.pattern for record in records)
         assert (render(alone) if fired else "unchanged") == example.after, f"opset {opset}, {type_name}"

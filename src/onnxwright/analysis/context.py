@@ -32,7 +32,8 @@ class Context:
 
     def supports(self, op_type: str, elem_type: int = 0, rank: int = 0) -> bool:
         """Whether the target lets a rewrite introduce such a node. The engine checks that anyway."""
-        return self.target.avoids.objection(op_type, self.opset, elem_type, rank) is None
+        target = self.target
+        return target.avoids.objection(op_type, self.opset, elem_type, rank, own=op_type in target.allows) is None
 
     def proves_ge(self, a: Dim, b: Dim) -> bool:
         """Whether `a >= b` whenever the graph in question runs."""

@@ -32,7 +32,9 @@ class Quantized(NamedTuple):
 
 
 def quantize(builder: GraphBuilder, options: Options) -> Quantized:
-    forms = find_forms(options.target or "default")(Draft.of(builder))
+    op = Draft.of(builder)
+    op.target = op.target.alone()
+    forms = find_forms(op.target)(op)
     was_quantized = is_quantized(builder.model)
     _require_opset(forms, options)
     if not was_quantized:

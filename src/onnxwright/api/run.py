@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from os import PathLike, stat
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +21,7 @@ from onnxwright.ir import LocalRewriting, Model
 from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite import Report, Rule, Stage
 from onnxwright.rewrite.pattern import stage_of
-from onnxwright.rules import ON_REQUEST, interface
+from onnxwright.rules import FUSED_OPERATORS, ON_REQUEST, interface
 from onnxwright.rules.layout.borders import set_layouts
 from onnxwright.serde import LoadedModel, collection_paused
 from onnxwright.serde.storage import SourceFile
@@ -43,7 +44,9 @@ class Run:
         start = perf_counter()
         self.source = source
         self.options = options
-        self.target = find_target(options.target or "default")
+        self.target = find_target(options.target)
+        if options.opset is not None:
+            self.target = replace(self.target, allows=self.target.allows | FUSED_OPERATORS)
         with collection_paused():
             self.builder = builder = GraphBuilder(source, base_dir=options.base_dir)
             self.operators_before = count_operators(builder.model)

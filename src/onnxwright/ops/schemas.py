@@ -10,6 +10,9 @@ from onnx import AttributeProto, TensorProto, defs, helper
 OLDEST_OPSET = 7
 """Before it, broadcasting was explicit."""
 
+LOWEST_RESULT_OPSET = 11
+"""The oldest to which a model can be lowered."""
+
 NEWEST_OPSET = min(29, defs.onnx_opset_version())
 
 

@@ -98,7 +98,7 @@ def _merged(op: Draft, first: Node, second: Node) -> Value | None:
     weights = op.view(op.MatMul(matrix, op.view(w1, (middle, inputs))), (outputs, inputs, *window))
     carried = b1 and op.view(op.MatMul(matrix, op.view(b1, (middle, 1))), (outputs,))
     bias = op.Add(carried, b2) if carried and b2 else carried or b2
-    return op.Conv(first.inputs[0], weights, bias)
+    return op.Conv(first.inputs[0], weights, bias, kernel_shape=[1] * len(window))
 
 
 @pattern("Concat(*pieces, axis=_)", name="concatwrite")

@@ -16,6 +16,7 @@ from onnxwright.analysis.sensitivity import precedes_quantizer, reaches_disconti
 from onnxwright.errors import Declined, require
 from onnxwright.ir import SMALL_BYTES, Type, Value
 from onnxwright.ir.commit import needs_identity
+from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS
 
 
@@ -76,13 +77,27 @@ def _identity_opset(known: Type | None) -> float:
 
 def check_support(context: Context, redirects: Mapping[Value, Value]) -> None:
     """The target must support each new node, unless that only takes the place of one with the same flaw."""
-    forecast, avoids = Forecast(redirects), context.target.avoids
-    before, after = (
-        {avoids.objection_to(node, context.opset) or "" for node in nodes}
-        for nodes in (forecast.removed, forecast.added)
-    )
-    if new := after - before - {""}:
-        raise Declined(f"the target does not support {min(new)}")
+    forecast, opset = Forecast(redirects), context.opset
+    flaws = [
+        flaw
+        for node in forecast.added
+        for limit in context.target.avoids.on(node.op)
+        if (flaw := limit.objection_to(node, opset))
+        and not any(limit.covers(old.op) and limit.objection_to(old, opset) == flaw for old in forecast.removed)
+        and not _is_lost_anyway(context, limit, forecast)
+    ]
+    if flaws:
+        raise Declined(f"the target does not support {min(flaws)}")
+
+
+def _is_lost_anyway(context: Context, limit: Limit, forecast: Forecast) -> bool:
+    """Whether an included runtime cannot run the old nodes either, or an operator that the user asked for.
+
+    An error must not turn into a wrong result, though.
+    """
+    asked = [node for node in forecast.added if node.op in context.target.allows]
+    nodes = asked if limit.is_silent else [*asked, *forecast.removed]
+    return limit.among is not None and any(limit.among.objection_to(node, context.opset) for node in nodes)
 
 
 BYTES_PER_NODE = 1024

@@ -24,6 +24,9 @@ def constant_view(op: Draft, x: Value, shape: Shape) -> Value | None:
         return None
     if source is not None and (axes := added_axes(source, shape)):
         result = op.Unsqueeze(x, axes=axes)
+        is_avoided = result.producer and op.target.avoids.objection_to(result.producer, op.opset)
+        if is_avoided and (target := constant_target(op, source, shape)) is not None:
+            result = op.Reshape(x, target)
     elif source is not None and (axes := added_axes(shape, source)):
         result = op.Squeeze(x, axes=axes)
     elif (target := constant_target(op, source or (), shape)) is not None:

@@ -2,6 +2,7 @@
 
 from types import ModuleType
 
+from onnxwright.ops.traits import NORMALIZATIONS
 from onnxwright.rewrite import Pattern, Rule
 from onnxwright.rules import (
     activations,
@@ -55,6 +56,8 @@ CLEANUP = rules_in(functions, constants, nodes)
 
 ON_REQUEST: list[Rule] = [*rules_in(fusion), normalizations.fuse_group_normalization]
 """The fusions that only `opset=` brings in, since runtimes and quantizers do not all treat their operators alike."""
+FUSED_OPERATORS = frozenset({"Attention", "Gelu", "RotaryEmbedding", *NORMALIZATIONS})
+"""What `opset=` asks for, although some runtime that takes the written-out form does not have it."""
 
 _FAMILIES = (
     # Sizes become constants first, since most conditions ask for those.

@@ -11,7 +11,7 @@ from onnxwright.analysis.clamps import read_clamp
 from onnxwright.analysis.neighbours import made_by, only_reader
 from onnxwright.analysis.polynomials import POLYNOMIAL_OPS, Polynomial, expand, ratio
 from onnxwright.ops.element_types import IEEE_FLOATS, UP_TO_FLOAT32, epsilon
-from onnxwright.ops.traits import any_of
+from onnxwright.ops.traits import PRODUCTS, any_of
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, require
 from onnxwright.rewrite.weights import applied
 from onnxwright.target import Idiom
@@ -79,7 +79,7 @@ def _gelu_input(curve: Node, argument: Value, tolerance: float) -> tuple[Value, 
 
 
 def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
-    """`Clip(a * x + b, 0, h)` as `h` times a `HardSigmoid`."""
+    """`Clip(a * x + b, 0, h)` as `h` times a `HardSigmoid`, or a `Clip` between 0 and 1."""
     x, low, high = read_clamp(op, clip)
     require(x.elem_type in UP_TO_FLOAT32, _LOSES_DIGITS)
     require(low == 0 and 0 < high <= 256, "the bounds are not those of a gate")
@@ -90,6 +90,8 @@ def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
         x, inner = step[0], inner.after(step[1])
     require(abs(inner.shift) <= high * largest_shift(x.elem_type) / 4, "the offset cancels a large mean")
     require(x is not clip.inputs[0] or high != 1, "a Clip is as simple")
+    if not inner.shifts and len(x.uses) == 1 and made_by(x, *PRODUCTS):  # The weights take up the factor.
+        return op.Clip(op.Mul(x, float(inner.scale) / high), min=0.0, max=1.0), high
     return op.HardSigmoid(x, alpha=float(inner.scale) / high, beta=float(inner.shift) / high), high
 
 

@@ -98,7 +98,7 @@ def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
             plain = constant.rank == 2 and not node.attrs.get("transA")
             require(plain and node.attrs.get("alpha", 1) == node.attrs.get("beta", 1) == 1, "the product is not plain")
             matrix = constant if node.attrs.get("transB") else op.Transpose(constant)
-            x = op.Conv(x, folded(op.Unsqueeze(matrix, axes=[2, 3])))
+            x = op.Conv(x, folded(op.Unsqueeze(matrix, axes=[2, 3])), kernel_shape=[1, 1])
             x = op.Add(x, _column(op, bias)) if (bias := node.input(2)) else x
     return x
 

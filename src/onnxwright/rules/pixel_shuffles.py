@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxwright.analysis.neighbours import read_by
 from onnxwright.analysis.slices import cuts_of
 from onnxwright.analysis.views import counted
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
-from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
+from onnxwright.rewrite import Const, Draft, Ints, Node, Value, admission, pattern, require
 from onnxwright.rewrite.views import viewed
+from onnxwright.rewrite.weights import folded
 from onnxwright.rules.views import VIEW
 
 _SHUFFLE = f"{VIEW}(Transpose(blocks := {VIEW}(x, ...), perm=perm), ...)"
@@ -65,7 +67,7 @@ def fuse_space_to_depth(op: Draft, root: Node, x: Value, blocks: Value, perm: In
 
 
 @pattern(_SHUFFLE)
-def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> Value | None:
+def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> dict[Value, Value] | None:
     """PyTorch's pixel_unshuffle = Gather(SpaceToDepth(x)), in opsets whose SpaceToDepth has one mode"""
     if perm != (0, 1, 3, 5, 2, 4):
         return None
@@ -73,16 +75,36 @@ def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: I
     if not (isinstance(c, int) and isinstance(b, int) and _is_block(b, columns)):
         return None
     require(x.shape == (n, c, h * b, w * b) and root.output.shape == (n, c * b * b, h, w), "these are no images")
-    return _space_to_depth(op, x, b, np.arange(b * b * c).reshape(b * b, c).T.ravel().tolist())
+    return _space_to_depth(op, root, x, b, np.arange(b * b * c).reshape(b * b, c).T.ravel().tolist())
 
 
-def _space_to_depth(op: Draft, x: Value, block: int, channels: Sequence[int]) -> Value:
+def _space_to_depth(op: Draft, root: Node, x: Value, block: int, channels: Sequence[int]) -> dict[Value, Value]:
+    """The root's result is these channels of `SpaceToDepth(x)`. A convolution that reads it takes any order."""
     deep = op.SpaceToDepth(x, blocksize=block)
-    return deep if channels == sorted(channels) else op.Gather(deep, channels, axis=1)
+    if channels == sorted(channels):
+        return {root.output: deep}
+    conv = read_by(root.output, "Conv")
+    if conv and conv.inputs[0] is root.output and conv.operand(1).const and op.get(conv, "group") == 1 and not op.exact:
+        return {conv.output: _on_reordered(op, conv, deep, channels)}
+    return {root.output: op.Gather(deep, channels, axis=1)}
+
+
+def _on_reordered(op: Draft, conv: Node, x: Value, channels: Sequence[int]) -> Value:
+    """The convolution of these channels of `x`, which are a permutation."""
+    admission.check_effects(op, conv.output, admission.Effects(rounds=True))
+    weights = folded(op.Gather(conv.operand(1), np.argsort(channels), axis=1))
+    return op.rebuild(conv, x, weights, *conv.inputs[2:])
+
+
+@pattern("Conv(Gather(x, channels, axis=1), weights, ..., group=1)", rounds=True)
+def fold_channel_order_into_conv(op: Draft, root: Node, x: Value, channels: Ints, weights: Const) -> Value:
+    """Conv(Gather(x, a permutation of the channels), w) = Conv(x, w with its channels permuted back)"""
+    require(root.operand().shape == x.shape and sorted(channels) == [*range(len(channels))], "it is no permutation")
+    return _on_reordered(op, root, x, channels)
 
 
 @pattern("Concat(Slice(x, ...), *others, axis=1)")
-def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]) -> Value | None:
+def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]) -> dict[Value, Value] | None:
     """Concat(x[:, :, i::b, j::b] for all i and j) = SpaceToDepth(x), with a Gather if they come in another order"""
     b = round((len(others) + 1) ** 0.5)
     if b < 2 or b * b != len(root.inputs) or x.rank != 4:
@@ -99,4 +121,4 @@ def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]
         require(all(cut.step == b and cut.start in range(b) for cut in cuts.values()), "a slice is no full grid")
         corners.append(cuts[2].start * b + cuts[3].start)
     require(len(set(corners)) == len(corners), "a slice is repeated")
-    return _space_to_depth(op, x, b, [corner * c + channel for corner in corners for channel in range(c)])
+    return _space_to_depth(op, root, x, b, [corner * c + channel for corner in corners for channel in range(c)])

@@ -22,6 +22,8 @@ def fuse_gemm(op: Draft, root: Node, product: Node, a: Value, b: Value, z: Value
     require(root.output.shape == product.output.shape, "the addend enlarges the result")
     shape = product.output.shape
     require(all(size in (1, full) for size, full in zip(z.shape[::-1], shape[::-1])), "the addend may not fit")
+    if z.const is not None and z.shape == (1, shape[1]):  # Not every converter takes a row for a vector.
+        z = op.Reshape(z, [-1])
     return op.Gemm(a, b, z, **{**product.attrs, "beta": None})
 
 

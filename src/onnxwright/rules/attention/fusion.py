@@ -12,7 +12,7 @@ from onnxwright.analysis.attention import SECOND_PRODUCT, Block, Link, find_bloc
 from onnxwright.analysis.bounds import Bounds
 from onnxwright.analysis.heads import earlier_arrangements
 from onnxwright.analysis.neighbours import factor_of, made_by, read_by, unviewed
-from onnxwright.analysis.parameters import elements, scalar
+from onnxwright.analysis.parameters import scalar
 from onnxwright.analysis.views import counted, padded
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
@@ -196,12 +196,12 @@ def _layout(op: Draft, block: Block, scores: _Scores) -> tuple[Shape, Value | No
     # With grouped queries, the scores are [batch, key heads, group * queries, keys].
     before = unviewed(block.queries).type.shape or ()
     if len(before) == 4 and (before[0], before[3]) == (shape[0], block.queries.shape[-1]) and mask_shape[1] == 1:
-        group, tile = exact_div(before[1], shape[1]), made_by(mask, "Tile")
+        group, copies = exact_div(before[1], shape[1]), made_by(mask, "Concat")
         if isinstance(group, int) and group * before[2] == shape[2]:
             if mask_shape[2] == 1:
                 return (*before[:3], shape[3]), mask
-            if tile and padded(elements(tile.operand(1)) or (), 4) == (1, 1, group, 1):
-                return (*before[:3], shape[3]), tile.operand()
+            if copies and copies.inputs == copies.inputs[:1] * group and copies.operand().shape[-2:-1] == before[2:3]:
+                return (*before[:3], shape[3]), copies.operand()
     return shape, mask
 
 

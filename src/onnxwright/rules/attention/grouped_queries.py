@@ -59,7 +59,7 @@ def _for_grouped_scores(op: Draft, value: Value, scores: Shape, group: int) -> V
 
     def make() -> Value:
         if heads == 1:
-            return op.Tile(value, [1, 1, group, 1][-value.rank :])
+            return op.Concat(*[value] * group, axis=value.rank - 2)
         return _grouped(op, op.view(value, shape), group)
 
     return op.once(("grouped", value, group), make)

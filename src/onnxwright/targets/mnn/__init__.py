@@ -1,0 +1,1 @@
+"""MNN, by way of its converter."""

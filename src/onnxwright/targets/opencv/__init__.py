@@ -1,0 +1,1 @@
+"""The DNN module of OpenCV."""

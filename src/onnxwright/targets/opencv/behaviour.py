@@ -1,0 +1,39 @@
+"""The calls that OpenCV 4 gets wrong or refuses, beyond those in its table."""
+
+from __future__ import annotations
+
+from onnxwright.ir import Node
+from onnxwright.limits import Limit
+from onnxwright.ops.element_types import FLOATS
+from onnxwright.ops.traits import BROADCASTING
+from onnxwright.targets.mnn.behaviour import SLOPES_OFF_CHANNELS
+
+
+def _rank(node: Node) -> int:
+    return len(node.output.type.shape or ())
+
+
+def _adds_several_axes(node: Node, opset: int) -> str | None:
+    shape = node.operand().type.shape
+    return "an Unsqueeze of several axes" if shape is not None and _rank(node) > len(shape) + 1 else None
+
+
+def _pads_one_axis_unevenly(node: Node, opset: int) -> str | None:
+    """It pads both ends as it should the first."""
+    pads = node.attrs.get("pads", ())
+    return f"a 1-D {node.op} with uneven pads" if len(pads) == 2 and pads[0] != pads[1] else None
+
+
+def _broadcasts_vector(node: Node, opset: int) -> str | None:
+    """It holds a computed vector as a column, and broadcasts it as one."""
+    shapes = [value.type.shape or () for value in node.operands if not value.const and value.type.elem_type in FLOATS]
+    is_misread = _rank(node) > 1 and any(len(shape) == 1 and shape != (1,) for shape in shapes)
+    return "the broadcasting of a computed vector" if is_misread else None
+
+
+LOWERS = (
+    SLOPES_OFF_CHANNELS,
+    Limit(frozenset({"Unsqueeze"}), test=_adds_several_axes),
+    Limit(frozenset({"Conv"}), test=_pads_one_axis_unevenly, is_silent=True),
+    Limit(frozenset(BROADCASTING), test=_broadcasts_vector, is_silent=True),
+)
