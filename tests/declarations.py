@@ -43,7 +43,7 @@ def optimized(source, *all_feeds, deployed=True, checked=True, **options):
                 np.testing.assert_allclose(got, want, 1e-5, 1e-6)
     assert replay(source, result.rewrites) == model.graph
     if "assume" not in options:
-        again = optimize(model)
+        again = optimize(model, skip=options.get("skip", ()))
         assert again.rewrites == []
         assert again.to_onnx() == model
     return model

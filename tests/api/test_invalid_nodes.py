@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 from support import op_types, parse
 
-from onnxwright import OnnxwrightError, optimize
+from onnxwright import OnnxwrightError, ShapeInference, optimize
 from onnxwright.errors import ModelError
 from onnxwright.serde.protos import find_all
 
@@ -46,6 +46,9 @@ def test_the_error_names_the_node_and_the_cause(node, cause, place):
     source = parse(PLACES[place].replace("NODE", f"[culprit] {node}"))
     with pytest.raises(ModelError, match=f"culprit' is not valid in opset 18: .*{cause}"):
         optimize(source)
+    if place != "function":
+        with pytest.raises(ModelError, match=f"culprit' is not valid in opset 18: .*{cause}"):
+            ShapeInference().run_model(source)
 
 
 def test_a_constant_without_an_output_is_refused_with_its_file(tmp_path):

@@ -74,6 +74,56 @@ def test_strings_are_not_gathered_along_another_axis():
     assert run(optimize(source).to_onnx(), feeds)[0].tolist() == [["e", "f"], ["a", "b"], ["a", "b"]]
 
 
+def test_rows_of_constant_strings_are_left_to_the_runtime():
+    source = parse("""g () => (string[2,2] y) <string[2,2] words = {"a", "b", "c", "d"}, int64[2] rows = {1, 0}> {
+        y = Gather(words, rows) }""")
+    assert run(optimize(source).to_onnx(), {})[0].tolist() == run(source, {})[0].tolist()
+
+
+def test_float16_hides_no_infinity_at_a_clip_with_one_bound():
+    source = build("x: T[2]\ny = Clip(MatMul(x, float([[1], [2]])), max=6)")
+    feeds = {"x": np.float32([-np.inf, 1])}
+    assert run(optimize(source, dtype="float16").to_onnx(), feeds) == run(source, feeds)
+
+
+NORM = "Div(d, Sqrt(Add(ReduceMean({}, axes=[-1]), 0.25)))"
+LUCKY = {
+    "a second reader": "r = Div(float([[1]]), x)\nunread = Neg(r)\ny = Mul(z, r)",
+    "a vector for the bias": f"""d = Sub(x, ReduceMean(x, axes=[-1]))
+m = Mul({NORM.format("Pow(d, 2.0)")}, z)\nunread = Neg(m)\ny = Add(Neg(z), m)""",
+    "the mean first": f"""v = Mul(x, float([[1], [2]]))\nd = Sub(ReduceMean(v, axes=[-1]), v)
+y = Add(Mul({NORM.format("Mul(d, d)")}, z), x)""",
+    "a gain that enlarges": f"d = Unsqueeze(x, axes=[1])\ny = Mul({NORM.format('Mul(d, d)')}, z)",
+    "no elements": "e = Slice(x, [0], [0])\ny = Reshape(e, Concat([0], Shape(x), Shape(NonZero(z), end=1), axis=0))",
+}
+"""Sources that escape a defect of onnxruntime's optimizer through something that a rewrite would remove."""
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("name", LUCKY)
+def test_no_rewrite_uncovers_a_defect_of_the_runtime(name, exact):
+    source = build(f"x: T[4]\nz: T[4]\n{LUCKY[name]}", 16)
+    feeds = random_feeds(source)
+    (wanted,), (found,) = run(source, feeds), deployed(optimize(source, exact=exact).to_onnx(), feeds)
+    np.testing.assert_allclose(found, wanted, 1e-5, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"shapes": {"x": (3, 0, 6)}}])
+def test_a_rest_beside_a_zero_stays_computed(options):
+    first = "Shape(x, start=1, end=2)" if options else "int64([0])"
+    source = build(f"x: T[3,n,6]\ny = Reshape(x, Concat({first}, int64([-1, 3]), axis=0), allowzero=1)")
+    feeds = random_feeds(source, {"n": 0})
+    assert run(optimize(source, **options).to_onnx(), feeds)[0].shape == run(source, feeds)[0].shape
+
+
+@pytest.mark.parametrize("product", ["MatMul(t, w)", "MatMul(w, t)", "MatMul(t, float([1, 2]))"])
+def test_a_product_of_moved_batches_loads_in_float16(product):
+    source = build(f"x: T[2,6,2]\nw: const T[2,2]\nt = Transpose(Cast(x, to=T), perm=[1, 2, 0])\ny = {product}")
+    feeds = random_feeds(source)
+    found = deployed(optimize(source, dtype="float16").to_onnx(), feeds)[0]
+    np.testing.assert_allclose(found, run(source, feeds)[0], atol=1e-2, strict=True)
+
+
 def test_a_standard_rule_that_loops_is_left_out(monkeypatch):
     @pattern("a + b")
     def swap(op, a, b):

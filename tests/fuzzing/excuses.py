@@ -87,6 +87,14 @@ def _source_joins_misfits(mismatch):
     return "except for the concatenation axis must match" in str(mismatch.by_specification())
 
 
+def _window_does_not_fit(mismatch):
+    """ONNX has no result for that. onnxruntime gives an empty one, which its own convolutions then refuse."""
+    return "_nchwc" in str(mismatch.got) and any(
+        "Pool" in node.op_type and read and written and read[0].size and not written[0].size
+        for node, read, written in mismatch.steps()
+    )
+
+
 def _loop_gathers_nothing(mismatch):
     """With no trip, onnxruntime gives what a `Loop` gathers the inner sizes that it can infer, and 0 for the others."""
     if isinstance(mismatch.got, Exception) or "Loop" not in operators(mismatch.trial.source):
@@ -115,7 +123,8 @@ def _fixed_source_breaks_when_deployed(mismatch):
 
 def _nan_meets_a_choice(mismatch):
     """Whether onnxruntime takes NaN for the largest of some elements depends on where it stands."""
-    choosers = {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
+    choosers = {"GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
+    choosers |= {"MaxPool"} if mismatch.deployed else set()  # It has another kernel in the runtime's own layout.
     return mismatch.has_wrong_values and any(
         (node.op_type in choosers and any(np.isnan(array).any() for array in read))
         or (choosers & inner_operators(node) and mismatch.is_fed(lambda array: ~np.isfinite(array)))
@@ -135,16 +144,12 @@ def _source_overflows(mismatch):
 
 
 def _infinity_meets_float16(mismatch):
-    """A factor that rounds to 0 makes NaN of it, and a `Clip` with one bound makes it the largest finite number."""
+    """A weight that rounds to 0 makes NaN of it. That loss is what `dtype=` asks for."""
     trial = mismatch.trial
-    if not (mismatch.has_wrong_values and mismatch.is_fed(np.isinf)):
-        return False
-    if trial.has_float16 and "Attention" in mismatch.new_operators:
-        return True
-    if "dtype" not in trial.options:
+    if not ("dtype" in trial.options and mismatch.has_wrong_values and mismatch.is_fed(np.isinf)):
         return False
     weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
-    return "Clip" in operators(trial.source) or any(((weight > 0) & (weight < 2**-14)).any() for weight in weights)
+    return any(((weight > 0) & (weight < 2**-14)).any() for weight in weights)
 
 
 # docs/opsets.md states the next three as the price of `opset=`.
@@ -162,6 +167,11 @@ def _fused_operator_gets_nothing(mismatch):
     return "opset" in mismatch.trial.options and fused and is_empty and isinstance(mismatch.got, Exception)
 
 
+def _half_attention_gets_infinity(mismatch):
+    is_asked = "opset" in mismatch.trial.options and "Attention" in mismatch.new_operators
+    return is_asked and mismatch.trial.has_float16 and mismatch.has_wrong_values and mismatch.is_fed(np.isinf)
+
+
 def _kernel_sums_in_another_order(mismatch):
     trial, new_kernels = mismatch.trial, {"AveragePool": 19, "Attention": 25}
     passed = {op for op, opset in new_kernels.items() if opset_of(trial.source) < opset <= opset_of(trial.result)}
@@ -173,6 +183,7 @@ EXCUSES = {
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
+    "the source pools an image that is smaller than the window": _window_does_not_fit,
     "the runtime guesses the inner sizes of what a Loop with no trip gathers": _loop_gathers_nothing,
     "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
     "NaN reaches an operator that picks the largest element": _nan_meets_a_choice,
@@ -180,6 +191,7 @@ EXCUSES = {
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
+    "an infinity reaches an Attention in float16 that was asked for": _half_attention_gets_infinity,
     "a kernel sums in another order in the opset that was asked for": _kernel_sums_in_another_order,
 }
 

@@ -31,6 +31,30 @@ def call_local_function(rng, model):
     _replace(model.graph.node, nodes)
 
 
+def list_weights_as_inputs(rng, model):
+    """From IR version 4 on they are then defaults, which a caller may override."""
+    listed = {declared.name for declared in (*model.graph.input, *model.graph.output)}
+    for tensor in model.graph.initializer if model.ir_version >= 4 else ():
+        if tensor.name not in listed and rng.random() < (0.6 if tensor.data_type == onnx.TensorProto.FLOAT else 0.1):
+            model.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+
+
+def call_unknown_operator(rng, model):
+    """A tensor goes through an operator that onnxruntime has and we do not know, and which copies it."""
+    graph, typed = model.graph, onnx.shape_inference.infer_shapes(model).graph.value_info
+    floats = [note for note in typed if note.type.tensor_type.elem_type == onnx.TensorProto.FLOAT]
+    if not floats or any(entry.domain == "com.microsoft" for entry in model.opset_import):
+        return
+    note, nodes = rng.choice(floats), list(graph.node)
+    for index, node in enumerate(graph.node):
+        if note.name in node.output:
+            node.output[list(node.output).index(note.name)] = "original"
+            nodes.insert(index + 1, helper.make_node("SampleOp", ["original"], [note.name], domain="com.microsoft"))
+            model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+            graph.value_info.append(note)
+    _replace(graph.node, nodes)
+
+
 def write_notes(rng, model):
     """These are right, as far as onnx's inference is."""
     model.CopyFrom(onnx.shape_inference.infer_shapes(model, data_prop=True))
@@ -81,6 +105,8 @@ def _replace(field, items):
 
 
 HABITS = (
+    (0.1, list_weights_as_inputs),
+    (0.1, call_unknown_operator),
     (0.1, write_constant_nodes),
     (0.05, call_local_function),
     (0.1, write_notes),

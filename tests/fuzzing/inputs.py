@@ -1,6 +1,7 @@
 """The inputs on which a result must agree with its source."""
 
 import numpy as np
+from onnx.numpy_helper import to_array
 
 from onnxwright.testing.feeds import choose_sizes, declared_inputs, random_feeds
 
@@ -35,7 +36,15 @@ def feeds_for(case):
         yield _with_one(rng, random_feeds(rng, inputs, choices[0], turn, special=False), odd_one)
     yield {name: _spread(rng, array) for name, array in random_feeds(rng, inputs, choices[0], 0, special=False).items()}
     for turn, sizes in enumerate([choices[0], *choices]):
-        yield random_feeds(rng, inputs, sizes, turn + 1, special=turn % 3 == 1)
+        overrides = _other_weights(case.model) if turn % 2 == 0 else {}
+        yield random_feeds(rng, inputs, sizes, turn + 1, special=turn % 3 == 1) | overrides
+
+
+def _other_weights(model):
+    """For the float inputs that have a default. Signs stay, since a variance must be positive."""
+    listed = {declared.name for declared in model.graph.input} if model.ir_version >= 4 else ()
+    defaults = {tensor.name: to_array(tensor) for tensor in model.graph.initializer if tensor.name in listed}
+    return {name: np.asarray(array / 2, array.dtype) for name, array in defaults.items() if array.dtype.kind == "f"}
 
 
 def _with_one(rng, feeds, value):

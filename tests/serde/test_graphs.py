@@ -199,6 +199,18 @@ def test_sparse_initializers_pass_through():
     assert run(to_proto(model), {"x": np.float32([1, 1])})[0].tolist() == [1, 8]
 
 
+def test_an_annotation_follows_a_tensor_that_gets_a_suffix():
+    branch = "b () => (float[2] r) <float s = {2}> { t = Mul(x, s) r = Abs(t) }"
+    proto = parse(
+        f"g (float[2] x, bool c) => (float[2] y) {{ y = If(c) <then_branch={branch}, else_branch={branch}> }}"
+    )
+    for attribute in proto.graph.node[0].attribute:
+        attribute.g.quantization_annotation.add(tensor_name="t").quant_parameter_tensor_names.add(key="S", value="s")
+    for attribute in to_proto(load(proto)).graph.node[0].attribute:
+        (note,), product = attribute.g.quantization_annotation, attribute.g.node[0]
+        assert [note.tensor_name, note.quant_parameter_tensor_names[0].value] == [*product.output, product.input[1]]
+
+
 def test_what_annotations_and_training_name_is_kept():
     weights = [numpy_helper.from_array(np.float32([1, 2]), name) for name in ("w", "scale", "free")]
     nodes = [helper.make_node(op, [a], [b]) for op, a, b in (("Neg", "x", "a"), ("Abs", "a", "b"), ("Exp", "b", "y"))]

@@ -10,6 +10,8 @@ from onnxwright import ShapeInference
 
 POOL = "MaxPool<kernel_shape=[2], strides=[3], ceil_mode=1>"
 """On 6 elements its third window would start past the end. onnx counts that one before opset 22."""
+UNSETTLED = ["SettleDisputedSize"]
+"""Without that rule, these calls stand for the ones that have no other spelling."""
 
 
 @pytest.mark.parametrize("call", [f"{POOL}(x)", "Resize(x, , scales)"])
@@ -17,7 +19,7 @@ def test_a_disputed_size_stays_open_in_all_that_follows(call):
     length = 6 if "Pool" in call else 10
     source = parse(f"""g (float[n,2,{length}] x) => (float[n,2,?] y) <float[3] scales = {{1, 1, 0.9}}> {{
         a = {call} b = Sin(a) y = Cos(b) }}""")
-    model = optimized(source, {"x": numbers(1, 2, length)}, dims={"n": 1})
+    model = optimized(source, {"x": numbers(1, 2, length)}, dims={"n": 1}, skip=UNSETTLED)
     assert declared([*model.graph.value_info, *model.graph.output]) == {name: [1, 2, None] for name in "aby"}
 
 
@@ -37,12 +39,13 @@ def test_a_size_on_which_both_agree_is_stated():
 
 def test_a_stale_note_on_a_disputed_node_is_opened():
     text = f"g (float[n,1,6] x) => (float[n,1,?] y) <float[1,1,3] a> {{ a = {POOL}(x) y = Sin(a) }}"
-    assert declared(optimized(parse(text), {"x": numbers(2, 1, 6)}).graph.value_info) == {"a": [None, 1, None]}
+    model = optimized(parse(text), {"x": numbers(2, 1, 6)}, skip=UNSETTLED)
+    assert declared(model.graph.value_info) == {"a": [None, 1, None]}
 
 
 def test_the_note_by_which_a_source_runs_stays():
     text = f"g (float[1,1,6] x, float[2] z) => (float[1,1,2] y) <float[1,1,2] a> {{ a = {POOL}(x) y = Add(a, z) }}"
-    optimized(parse(text), {"x": numbers(1, 1, 6), "z": numbers(2)}, checked=False)
+    optimized(parse(text), {"x": numbers(1, 1, 6), "z": numbers(2)}, checked=False, skip=UNSETTLED)
 
 
 @pytest.mark.parametrize("reader", ["y = Add(b, z)", "y = Shape(b)"])
@@ -53,7 +56,21 @@ def test_fixed_inputs_do_not_let_a_runtime_act_on_a_false_size(call, length, rea
     size, output = 12 if "Pool" in call else 10, "float[?,?,?]" if "Add" in reader else "int64[3]"
     source = parse(f"""g (float[1,1,n] x, float[{length}] z) => ({output} y) <{CONSTANTS}> {{
         a = {call} b = Sin(a) {reader} }}""")
-    optimized(source, {"x": numbers(1, 1, size), "z": numbers(length)}, checked=False, dims={"n": size})
+    feeds = {"x": numbers(1, 1, size), "z": numbers(length)}
+    optimized(source, feeds, dims={"n": size})
+    optimized(source, feeds, checked=False, dims={"n": size}, skip=UNSETTLED)
+
+
+def test_an_empty_operand_that_does_not_fit_goes_once_sizes_are_fixed():
+    source = parse("g (float[n,3] x, float[m,0] e) => (float[?,?] y) { a = Concat<axis=1>(e, x, x) y = Sin(a) }")
+    optimized(source, {"x": numbers(2, 3), "e": numbers(5, 0)}, dims={"n": 2, "m": 5})
+
+
+def test_a_later_target_may_become_constant():
+    source = parse(f"""g (float[2,3,4] x) => (float[?,?,?] y) <{CONSTANTS}, int64[2] zeros = {{0, 0}}> {{
+        s = Slice(x, back, largest, back, back) t = Concat<axis=0>(zeros, back)
+        r = Transpose(s) y = Reshape(r, t) }}""")
+    optimized(source, {"x": numbers(2, 3, 4)})
 
 
 CONSTANTS = """int64[1] back = {-1}, int64[1] two = {2}, int64[1] largest = {9223372036854775807},

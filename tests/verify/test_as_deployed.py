@@ -13,6 +13,12 @@ def test_a_stale_note_that_the_runtime_folds_fails_the_check():
     assert verdict.problem.startswith("with onnxruntime's optimizations on, the output 'z' is 7 at [0], not 2")
 
 
+def test_a_lack_of_memory_is_no_failed_check():
+    text = "g (float[1] x) => (float y) <int64[1] s = {%d}> { e = Expand(x, s) y = ReduceMax<keepdims=0>(e) }"
+    with pytest.raises(MemoryError):
+        check(parse(text % 2), parse(text % 2**50))
+
+
 def test_what_the_source_does_not_survive_is_not_held_against_the_result():
     verdict = check(parse(SIZES % "7"), parse(SIZES % "7"))
     assert verdict

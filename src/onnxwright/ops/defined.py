@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxwright.ir import Array, dtype_of
 from onnxwright.ops.element_types import FLOATS, INTEGERS, NUMBERS
@@ -94,6 +95,12 @@ def _slice(call: Call) -> bool:
     return not any(step < 0 and end in (2**31 - 1, 2**63 - 1) for step, end in pairs)
 
 
+def _gather(call: Call) -> bool:
+    """onnxruntime copies only the first string of each row."""
+    data = call.inputs[0]
+    return data.elem_type != TensorProto.STRING or set(data.shape[call.parameter("axis") or 0 :][1:]) <= {1}
+
+
 def _pad(call: Call) -> bool:
     shape = call.inputs[0].shape
     widths = movement.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
@@ -139,6 +146,7 @@ CHECKS: dict[str, Callable[[Call], bool]] = {
     "BitShift": lambda call: bool(((call.read(1) >= 0) & (call.read(1) < 8 * call.read(1).itemsize)).all()),
     "Clip": _clip,
     "Dropout": lambda call: call.output_count == 1 or call.opset >= 12,  # the mask of a plain copy was left open
+    "Gather": _gather,
     "NonZero": lambda call: bool(call.inputs[0].shape),
     "OneHot": _one_hot,
     "Pad": _pad,

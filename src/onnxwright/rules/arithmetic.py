@@ -132,5 +132,6 @@ def square_as_power(op: Draft, root: Node, x: Value) -> Value:
     deviation = shifted and read_by(shifted.output, "Sqrt")
     quotient = deviation and read_by(deviation.output, "Div")
     require(deviation and quotient and quotient.inputs == [x, deviation.output], "x is not divided by its deviation")
-    require(x.elem_type in IEEE_FLOATS, "a power of integers is computed in floats")
+    has_epsilon = shifted is not None and x.elem_type == TensorProto.FLOAT and scalar(shifted.operand(1)) is not None
+    require(has_epsilon, "the epsilon is no float32 constant in second place, and might be overlooked")
     return op.rebuild(root, op.Pow(x, op.constant(2, x.elem_type)), *root.inputs[1:])

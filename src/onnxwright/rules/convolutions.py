@@ -8,6 +8,7 @@ from typing import Any
 from onnx import TensorProto
 
 from onnxwright.analysis.affine import MAX_CHANNELS
+from onnxwright.analysis.bounds import Bounds
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parameters import scalar
 from onnxwright.analysis.slices import margins_of
@@ -23,11 +24,12 @@ def _explicit_pads(op: Draft, node: Node, rank: int) -> Ints:
     return (node.attrs.get("pads") if mode == "NOTSET" else None) or (0,) * (2 * rank - 4)
 
 
-def _is_own_fill(root: Node, x: Value, fill: float | None) -> bool:
+def _is_own_fill(op: Draft, root: Node, x: Value, fill: float | None) -> bool:
     """Whether the operator's own padding comes to the same."""
     if root.op == "MaxPool":
         # Even a fill of -inf needs this: a runtime's own padding may be the lowest finite number.
-        return fill is not None and fill <= 0 and made_by(x, "Relu") is not None
+        # A window of NaN and such padding could give that number too, and the bounds rule out a NaN.
+        return fill is not None and fill <= 0 and Bounds(op).of(x).low >= 0
     zero_point = root.input(2) if root.op == "ConvInteger" else None
     return fill is not None and fill == (scalar(zero_point) if zero_point else 0)
 
@@ -37,7 +39,7 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
     """Conv(Pad(x)) = Conv(x) with larger pads, and likewise for pools, where the fill is what they pad with"""
     fill = pad.input(2) if op.opset >= 11 else None
     value = scalar(fill) if fill else pad.attrs.get("value", 0)
-    require(_is_own_fill(root, x, value), "the fill is not the operator's own")
+    require(_is_own_fill(op, root, x, value), "the fill is not the operator's own")
     rank, margins = x.rank, margins_of(op, pad, x.shape)
     before, after = margins[:rank], margins[rank:]
     require(min(margins, default=0) >= 0 and not any(before[:2] + after[:2]), "it crops, or pads batch or channels")

@@ -11,7 +11,7 @@ from sys import intern
 from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxwright.errors import LimitError, ModelError
-from onnxwright.ir import Model
+from onnxwright.ir import Graph, Model
 from onnxwright.serde.collector import collection_paused
 from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
@@ -72,7 +72,12 @@ def _keep_named(model: Model) -> None:
     assert model.source is not None
     names = []
     for graph in model.graph.walk():
-        for note in graph.source.quantization_annotation if graph.source else ():
+        notes = graph.source.quantization_annotation if graph.source else ()
+        present = _suffixed_names(model, graph) if notes else {}
+        for note in notes:
+            note.tensor_name = present.get(note.tensor_name, note.tensor_name)
+            for entry in note.quant_parameter_tensor_names:
+                entry.value = present.get(entry.value, entry.value)
             names += [note.tensor_name, *(entry.value for entry in note.quant_parameter_tensor_names)]
     for info in model.source.training_info:
         names += [
@@ -83,3 +88,15 @@ def _keep_named(model: Model) -> None:
     for name in dict.fromkeys(names):
         if name in model.values:
             model.keep(model.values[name])
+
+
+def _suffixed_names(model: Model, graph: Graph) -> dict[str, str]:
+    """The values in a subgraph's reach that got a suffix, since another graph has their name, by their old names."""
+    names = {}
+    for scope in reversed(list(graph.scopes())):
+        outputs = [value for node in scope.nodes for value in node.outputs if value]
+        for value in (*scope.inputs, *scope.constants, *outputs):
+            holder = model.values.get(value.name.removesuffix(f"_{value.id}"))
+            if holder is not None and holder.graph is not scope:
+                names[holder.name] = value.name
+    return names

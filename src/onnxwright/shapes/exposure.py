@@ -67,8 +67,6 @@ class Exposure:
         node = value.producer
         if not self.disputed or node is None or value.const is not None:
             return False
-        if node in self.disputed:
-            return True
         # Any short tensor that is computed may be the operand that hides a size.
         operands = [each for each in (value, *node.inputs) if each and each.producer and each.const is None]
         return value in self._before_disputes() and any(is_small(each.type.shape) for each in operands)

@@ -13,7 +13,7 @@ from onnxwright.dim import Dim
 from onnxwright.errors import ExpressionError, ShapeError, UsageError
 from onnxwright.ir import Declarations, Graph, Model, Shape, Type, commit
 from onnxwright.ops.registry import ShapeRule
-from onnxwright.serde import load
+from onnxwright.ops.validity import load_valid
 from onnxwright.serde.types import dimension_names
 from onnxwright.shapes.declared import place
 from onnxwright.shapes.inference import Inference
@@ -50,7 +50,7 @@ class ShapeInference:
     ) -> None:
         """Infer a model, which is not changed. Its weights are not read."""
         self._inference = None
-        loaded = load(model)
+        loaded = load_valid(model)
         if patch := fix_inputs(loaded, dims, shapes, assume):
             commit(loaded, patch)
         inference = Inference(loaded, dict(self._rules))

@@ -57,7 +57,7 @@ def make_cases(builder: GraphBuilder, runner: Runner, styles: Sequence[Style] = 
             feeds = Contents(builder.graph, sizes, turn, cautious).feeds()
             try:
                 outputs = runner.run(feeds)
-            except RunFailure as error:
+            except (RunFailure, MemoryError) as error:  # Other sizes may need less.
                 problems.append(f"on {describe(feeds)}: {error}")
                 continue
             # An output that is all NaN would agree with nearly anything.

@@ -29,6 +29,12 @@ class RunFailure(Exception):
         super().__init__(message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}")
 
 
+def _failure(error: Exception) -> Exception:
+    """A lack of memory says nothing about the model."""
+    is_full = isinstance(error, MemoryError) or re.search("bad.alloc|Failed to allocate memory", str(error))
+    return MemoryError(RunFailure(error)) if is_full else RunFailure(error)
+
+
 def require_runtime() -> Any:
     if "onnxruntime" not in sys.modules:  # Its official builds send telemetry, unless this is set before they start.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -66,7 +72,7 @@ def open_session(
 
 
 class Runner:
-    """A session that gives outputs by name, and raises only `RunFailure`."""
+    """A session that gives outputs by name, and raises only `RunFailure` or `MemoryError`."""
 
     def __init__(self, path: Path, optimized: bool = False, threads: int = 0, **files: Path) -> None:
         self._options = require_runtime().RunOptions()
@@ -74,14 +80,14 @@ class Runner:
         try:
             self._session = open_session(path, optimized, threads, **files)
         except Exception as error:  # Its exceptions have no base of their own.
-            raise RunFailure(error) from None
+            raise _failure(error) from None
         self._names = [output.name for output in self._session.get_outputs()]
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
         try:
             return dict(zip(self._names, self._session.run(None, dict(feeds), self._options)))
         except Exception as error:
-            raise RunFailure(error) from None
+            raise _failure(error) from None
 
     def end_profiling(self) -> Path:
         return Path(self._session.end_profiling())

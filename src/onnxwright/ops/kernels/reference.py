@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import cache
 from typing import Any
 
@@ -56,8 +55,7 @@ def bind_reference(op: str, attrs: Attributes, opset: int, output_count: int) ->
     def bound(*inputs: Any) -> tuple[Any, ...]:
         elem_types = [None if x is None else elem_type_of(x.dtype) if isinstance(x, np.ndarray) else 0 for x in inputs]
         feeds = {f"x{index}": x for index, x in enumerate(inputs) if x is not None}
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             results = evaluator(tuple(elem_types)).run(None, feeds)
         return tuple(map(_as_ours, results))
 

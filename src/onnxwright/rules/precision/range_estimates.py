@@ -140,6 +140,9 @@ class Ranges:
             return False
         if node.op == "Div" and node.inputs[1] and node.inputs[1].const is None:  # The divisor may be tiny.
             return False
+        # A bound that is left out is the type's last finite number, which would hide an overflow.
+        if node.op == "Clip" and len(node.operands) + len(node.attrs) < 3:
+            return False
         if node.op in ("Mul", "Div") and _is_part_of_gelu(node):
             return False
         readers = (reader.op_type for value in node.outputs if value for reader in value.uses)

@@ -58,6 +58,19 @@ def _gathers_strings(old: Value, new: Value, opset: int, exact: bool) -> str | N
     return "onnxruntime gathers strings wrongly" if any(node.op == "Gather" for node in added) else None
 
 
+def _shows_target_of_empty_reshape(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """It refuses a constant -1 beside a size of 0 on loading, and itself writes -1 for a single computed entry."""
+    parts = [old] if new.const and old.type.elem_type == TensorProto.INT64 and not old.const else []
+    for part in parts:
+        for reader in part.uses:
+            if reader.op == "Reshape" and reader.inputs[1] is part and 0 in (reader.output.type.shape or ()):
+                if part is not old or -1 in (new.type.values or ()):
+                    return "onnxruntime could not load a -1 in the target of an empty tensor"
+            elif reader.op in ("Concat", "Unsqueeze") and len(parts) < 4 and reader.output.type.values:
+                parts.append(reader.output)
+    return None
+
+
 def _ends_formula(node: Node) -> bool:
     """The gain or bias of a written-out normalization, or the last factor of Gelu.
 
@@ -90,5 +103,11 @@ def _transposes_operand(node: Node) -> bool:
     return swaps_matrices and all(reader.op == "MatMul" for reader in node.output.uses)
 
 
-VETOES = (_gathers_strings, _packs_new_constant, _makes_zero_divisor, _leaves_int8_unquantized)
+VETOES = (
+    _gathers_strings,
+    _packs_new_constant,
+    _makes_zero_divisor,
+    _leaves_int8_unquantized,
+    _shows_target_of_empty_reshape,
+)
 FUSIONS = (_ends_formula, _is_curve_of_gelu, _transposes_operand)

@@ -13,6 +13,7 @@ from onnxwright.ops.element_types import IEEE_FLOATS, float_limits
 from onnxwright.ops.traits import POOLS, any_of
 from onnxwright.rewrite import Const, Draft, Rule, Stage, Value, pattern
 from onnxwright.rewrite.weights import rounded
+from onnxwright.targets.onnxruntime import detours
 from onnxwright.targets.onnxruntime.behaviour import QUANTIZED_THROUGH, moves_dequantized_int8
 
 
@@ -105,5 +106,5 @@ RULES: dict[str, list[Rule]] = {
     "affine steps as normalizations": [affine_as_batch_norm],
     "means as pools": [mean_as_global_pool],
     "unfused residuals": [sum_before_normalization],
-    "": [empty_by_slicing, requantize_moved_int8],
+    "": [empty_by_slicing, requantize_moved_int8, *detours.RULES],
 }
