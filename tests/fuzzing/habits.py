@@ -4,7 +4,7 @@ import onnx
 from onnx import helper
 
 from fuzzing.inputs import PLACEHOLDERS
-from fuzzing.protos import bodies, copied, graphs, notes, open_dimensions, without_notes
+from fuzzing.protos import bodies, copied, graphs, notes, open_dimensions, operators, without_notes
 
 
 def write_constant_nodes(rng, model):
@@ -121,6 +121,8 @@ HABITS = (
 def with_habits(rng, model):
     model = copied(model)
     for share, habit in HABITS:
-        if rng.random() < share:
+        # Behind an unknown operator nothing can disprove a declaration, so there the file must tell the truth.
+        may_lie = "SampleOp" not in operators(model)
+        if rng.random() < share and (may_lie or habit not in (open_inputs_after_export, spoil_notes)):
             habit(rng, model)
     return model

@@ -118,6 +118,12 @@ def test_the_note_on_an_unknown_operator_stays_and_follows_the_inputs():
     assert declared([*fixed.value_info, *fixed.output]) == {"t": [3, 9, 2], "y": [3, 18]}
 
 
+@pytest.mark.parametrize(("sizes", "name"), [("None,3", "None"), ("N,N", "N")])
+def test_a_name_that_promises_nothing_gives_no_number(sizes, name):
+    source = parse(CUSTOM + f"g (float[{sizes}] x) => (float[{name}] y) {{ y = my.Op(x) }}")
+    assert declared(optimized(source, shapes={"x": (3, 3)}).graph.output) == {"y": [None]}
+
+
 def test_an_output_does_not_take_the_place_of_that_note():
     text = "g (float[n] x) => (float[1] y, float[?] z) <float[k] t> { t = my.Op(x) y = Identity(t) z = Sin(t) }"
     assert declared(optimized(parse(CUSTOM + text)).graph.value_info) == {"t": ["k"]}

@@ -38,7 +38,7 @@ from onnxwright.serde.types import (
     is_statable,
     type_proto,
 )
-from onnxwright.shapes.declared import default_shape, is_fixed
+from onnxwright.shapes.declared import default_shape, is_fixed, is_placeholder, repeated_names
 from onnxwright.shapes.exposure import Exposure
 
 
@@ -178,11 +178,12 @@ def _without_sizes(known: Type) -> Type:
 
 
 def _lost_names(model: Model) -> dict[str, int | None]:
-    """The names that options have taken off the inputs, each with its number if it had only one."""
+    """The names that options have taken off the inputs, each with its number if it promised one size."""
     numbers: dict[str, set[int | None]] = {}
     for value, former in model.former_declarations.items():
         for name, entry in zip(dimension_names(former.type), dimensions((value.declared or former).type)):
-            numbers.setdefault(name, set()).add(entry.dim_value if is_fixed(entry) else None)
+            is_promise = not is_placeholder(name) and name not in repeated_names(former)
+            numbers.setdefault(name, set()).add(entry.dim_value if is_promise and is_fixed(entry) else None)
     present = {name for value in model.graph.inputs if value.declared for name in dimension_names(value.declared.type)}
     lost = numbers.keys() - present - {""}
     return {name: numbers[name].pop() if len(numbers[name]) == 1 else None for name in lost}
