@@ -75,6 +75,7 @@ def random_step(rng, x):
         ("Einsum", (like(size, 2),), {"equation": f"{labels},{labels[axis]}z->z{labels[:axis]}"}),
         ("Einsum", (like(x.shape[-1]),), {"equation": "...a,a"}),
         ("ReduceSum", (i64(*order[:2]),), {"keepdims": rng.randrange(2)}),
+        (rng.choice(["ReduceMax", "ReduceMin"]), (i64(*order[: rng.randrange(3)]),), {"keepdims": rng.randrange(2)}),
         ("Cast", (), {"to": rng.choice([TensorProto.DOUBLE, TensorProto.INT64])}),
         ("CumSum", (np.int64(axis),), {}),
     ])  # fmt: skip

@@ -68,29 +68,31 @@ def _probe(
     probes: list[_Probe] = []
     waiting: dict[Node, _Probe] = {}
     for step in steps(trial.source, graph.ordered(), clean, graph.outputs):
-        results = step.run(clean)
         if step.node in suspects:
             inputs, last = {value: clean[value] for value in step.reads}, trial.last_nodes.get(step.node, step.node)
             waiting[last] = _Probe({step.node: 1.0}, _quantized_results(trial, inputs, last))
-        clean |= results
+        if step.node in waiting:
+            probes.append(waiting.pop(step.node))
+        clean |= step.run(clean)
+        outputs = [value for value in step.node.outputs if value and value.is_output]
+        finished = [*step.released, *[value for value in outputs if len(value.uses) == 1]]
         for probe in probes:
             if any(value in probe.values for value in step.reads):
                 with suppress(ExecutionError):  # An error has changed a shape. The probe then counts up to here.
                     probe.values |= step.run(ChainMap(probe.values, clean))
-        if step.node in waiting:
-            probes.append(waiting.pop(step.node))
-        for probe in probes:
-            for value in filter(probe.values.__contains__, results):
-                if value.is_output:
-                    difference = distance(clean[value], probe.values[value]).difference
-                    yield from ((node, value, share * difference) for node, share in probe.shares.items() if share)
-        unread = [value for value in results if list(value.uses) == [graph.exit]]
-        for values in (clean, *[probe.values for probe in probes]):
-            for value in (*step.released, *unread):
-                values.pop(value, None)
+            for value in filter(probe.values.__contains__, outputs):
+                difference = distance(clean[value], probe.values[value]).difference
+                yield from ((node, value, share * difference) for node, share in probe.shares.items() if share)
+            _drop(probe.values, finished)
+        _drop(clean, finished)
         probes = [probe for probe in probes if probe.values]
         if len(probes) > max_probes:
             probes[:2] = [_merged(probes[0], probes[1], clean)]
+
+
+def _drop(values: dict[Value, Any], finished: Iterable[Value]) -> None:
+    for value in finished:
+        values.pop(value, None)
 
 
 def _quantized_results(trial: Trial, inputs: Mapping[Value, Any], last: Node) -> dict[Value, Any]:

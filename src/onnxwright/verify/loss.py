@@ -35,8 +35,8 @@ def distance(want: Any, got: Any) -> Distance:
     if want.dtype.kind not in "fV":
         return Distance(float(np.count_nonzero(want != got) if is_alike else max(want.size, 1)), want.size)
     with np.errstate(all="ignore"):
-        source = want.astype(np.float32).ravel()
-        difference = got.astype(np.float32).ravel() - source if is_alike else source
+        source = np.asarray(want, np.float32).ravel()
+        difference = np.asarray(got, np.float32).ravel() - source if is_alike else source
         is_ordinary = np.abs(source) < FILL_VALUES
         if not is_ordinary.all():
             source, difference = source[is_ordinary], difference[is_ordinary]
