@@ -285,3 +285,12 @@ def test_the_executor_computes_blocks_as_onnxruntime_does(name):
     made, [feeds] = optimize(model, dtype="int4", target="onnxruntime").to_onnx(), items(model, 1)
     assert "MatMulNBits" in op_types(made)
     assert build_plan(made).run(feeds)[0] == pytest.approx(outputs(made, [feeds])[0][0], abs=0.01)
+
+
+@pytest.mark.parametrize(("activation", "in_integers"), [("Relu", True), ("HardSwish", False)])
+def test_small_convolutions_between_float_steps_stay_in_floats(activation, in_integers):
+    text = f"""g (float[n, 8, 9, 9] x) => (float[n, 8, 9, 9] y) {{
+        a = Conv(x, w)  b = {activation}(a)  c = Conv(b, v)  y = Tanh(c) }}"""
+    result = quantized(network(text, w=(16, 8, 1, 1), v=(8, 16, 1, 1)), "onnxruntime", "int8", True)
+    assert ("QuantizeLinear" in op_types(result.to_onnx())) == in_integers
+    assert ("compute in floats" in str(result.loss)) != in_integers

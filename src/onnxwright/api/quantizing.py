@@ -86,7 +86,9 @@ def _notes(
             yield "convolutions got smaller, but need --calibration to get faster"
         if Kind.PRODUCT in kinds and options.bits == 8 and not forms.scales_at_run_time:
             yield "products got smaller, but need --calibration to compute in integers on this target"
-    elif not is_measured:
+    elif any(layer.kind is Kind.CONVOLUTION for layer in chosen) and not any(c.has_grid for c in chosen.values()):
+        yield "convolutions got smaller, but compute in floats, since integers would not make this model faster"
+    if options.calibration is not None and not is_measured:
         yield "the error was not measured, since that takes a second item of calibration data"
     if options.target is None:
         yield "these are the standard forms; onnxruntime is faster and closer with --target onnxruntime"

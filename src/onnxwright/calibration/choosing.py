@@ -14,7 +14,7 @@ from onnxwright.calibration.items import Items
 from onnxwright.ir import Array, Value
 from onnxwright.plan.shelf import Column, Shelf
 from onnxwright.plan.stepwise import sweep
-from onnxwright.rules.quantization.balancing import balance_channels
+from onnxwright.rules.quantization.balancing import Imbalance, balance_channels
 from onnxwright.rules.quantization.choices import Choice, Choices
 from onnxwright.rules.quantization.forms import Forms, Grid
 from onnxwright.rules.quantization.layers import Kind, Layer, Weight, find_weights
@@ -23,6 +23,8 @@ from onnxwright.rules.quantization.rounding import LEAST_SCALE, Scheme, round_to
 
 _CONVOLUTIONAL = 0.1
 """Convolutions compute in integers if they make this share of the multiplications, unlike a ViT's only one."""
+_EVENLY, _MOSTLY_TO_WEIGHTS = 0.5, 0.75
+"""How outliers are shared out. A product on a fixed grid has no row scales to help it, so its weights take more."""
 _UNEVEN = 2
 """From this unevenness on, a scale for each row is worth the tenth that it adds to the time of a product."""
 _TOO_UNEVEN = 16
@@ -59,16 +61,28 @@ class Calibration:
     def _balance(self, progress: Callable[[float], None]) -> None:
         weights = find_weights(self._builder.model)
         readers = self._readers(weights)
-        peaks, work = {}, dict.fromkeys(Kind, 0)
+        peaks, work, sizes = {}, {}, {}
         for x, column in self._sweep(readers, progress):
             for layer in readers[x]:
                 peaks[layer] = statistics.channel_peaks(layer, column)
-                work[layer.kind] += statistics.multiplications(layer, column)
-        self._is_convolutional = work[Kind.CONVOLUTION] >= _CONVOLUTIONAL * sum(work.values())
-        wanted = {
-            layer: found for layer, found in peaks.items() if layer.kind is Kind.PRODUCT or self._may_have_grid(layer)
-        }
+                work[layer] = statistics.multiplications(layer, column)
+            sizes[x] = sum(item.size for item in column)
+        self._is_convolutional = self._pays_to_convolve_in_integers(work, sizes)
+        wanted = {}
+        for layer, found in peaks.items():
+            if layer.kind is Kind.PRODUCT:
+                wanted[layer] = Imbalance(found, _MOSTLY_TO_WEIGHTS if self._may_have_grid(layer) else _EVENLY)
+            elif self._may_have_grid(layer):
+                wanted[layer] = Imbalance(found, _EVENLY)
         balance_channels(self._forms.op, weights, wanted)
+
+    def _pays_to_convolve_in_integers(self, work: Mapping[Layer, int], sizes: Mapping[Value, int]) -> bool:
+        """An activation that has no integer form, such as HardSwish, takes two conversions between two convolutions."""
+        layers = [layer for layer in work if layer.kind is Kind.CONVOLUTION]
+        made = {(clamp or node).output for node, clamp in Region(self._builder.graph, layers).nodes.items()}
+        _, *converted = {layer.x: sizes[layer.x] for layer in layers if layer.x not in made}.values() or [0]
+        least = max(_CONVOLUTIONAL * sum(work.values()), self._forms.conversion_cost * sum(converted))
+        return sum(work[layer] for layer in layers) >= least
 
     def _may_have_grid(self, layer: Layer) -> bool:
         if layer.kind is Kind.CONVOLUTION:
@@ -85,7 +99,9 @@ class Calibration:
             if value in region.values:
                 source = value.producer.operand() if value.producer and value.producer.op in SELECTING else value
                 is_signed = self._forms.activation_type is np.int8
-                self._grids[value] = self._grids.get(source) or statistics.choose_grid(column, is_signed)
+                # A transformer's largest activations are few, but much depends on them.
+                may_clip = all(layer.kind is Kind.CONVOLUTION for layer in readers.get(value, ()))
+                self._grids[value] = self._grids.get(source) or statistics.choose_grid(column, is_signed, may_clip)
             for layer in readers.get(value, ()):
                 self.work[layer] = statistics.multiplications(layer, column) / len(column)
                 if self.work[layer]:

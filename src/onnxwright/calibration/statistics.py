@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from math import prod
+from math import prod, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ _MAX_SPAN = 2048
 """A covariance is kept only within runs of this many terms, which bounds its memory and its cubic time."""
 _BINS = 2048
 _CLIPPINGS = np.linspace(1, 0.1, 46)
+_HEADROOM = 2
+"""A range that must not clip grows by this over the root of the rows seen, since few rows understate it."""
 
 
 def ordinary(items: Iterable[Array]) -> Iterator[Array]:
@@ -52,17 +54,19 @@ def unevenness(items: Iterable[Array]) -> float:
     return float(peaks.max() / np.median(peaks[peaks > 0])) if peaks.any() else 1.0
 
 
-def choose_grid(items: Iterable[Array], is_signed: bool) -> Grid:
+def choose_grid(items: Iterable[Array], is_signed: bool, may_clip: bool = True) -> Grid:
     """The range for which clipping and rounding together have the least squared error. It reads the items twice."""
-    ends = [(float(x.min()), float(x.max())) for x in ordinary(items)]
-    low, high = min([0.0, *[end for end, _ in ends]]), max([0.0, *[end for _, end in ends]])
+    low, high, rows = 0.0, 0.0, 0
+    for x in ordinary(items):
+        low, high, rows = min(low, float(x.min())), max(high, float(x.max())), rows + prod(x.shape[:-1])
     if high - low < 255 * LEAST_SCALE:
         return Grid(1.0, 0)
     counts, width = np.zeros(_BINS + 1), (high - low) / _BINS
     for x in ordinary(items):  # Zeros are on every grid.
         counts += np.bincount(((x[x != 0] - low) / width + 0.5).astype(np.intp), minlength=_BINS + 1)[: _BINS + 1]
     numbers = low + width * np.arange(_BINS + 1)
-    lows, highs = (np.array([-1, 1]) * max(-low, high) if is_signed else np.array([low, high]))[:, None] * _CLIPPINGS
+    low, high = (min(low, -high), max(high, -low)) if is_signed else (low, high)
+    lows, highs = np.outer([low, high], _CLIPPINGS if may_clip else [1 + _HEADROOM / sqrt(rows)])
     below = np.maximum(lows[:, None] - numbers, 0) ** 2 @ counts
     above = np.maximum(numbers - highs[:, None], 0) ** 2 @ counts
     scales = (highs - lows[:, None]) / (254 if is_signed else 255)
@@ -70,7 +74,7 @@ def choose_grid(items: Iterable[Array], is_signed: bool) -> Grid:
     if is_signed:
         return Grid(float(scales.diagonal()[errors.diagonal().argmin()]), 0)
     first, last = np.unravel_index(errors.argmin(), errors.shape)
-    return Grid(float(scales[first, last]), round(-lows[first] / scales[first, last]))
+    return Grid(float(scales[first, last]), round(float(-lows[first] / scales[first, last])))
 
 
 class Moments(NamedTuple):

@@ -20,7 +20,7 @@ from onnxwright.verify.runtime import RunFailure
 from onnxwright.verify.verdict import Verdict
 
 TOLERANCES = {8: 0.2, 4: 0.4}
-"""By the bits of the weights. Sound results stay below half of that, and a wrong scale or weight goes far beyond."""
+"""By the bits of the weights. Trained models tend to lose less than half of that, and a wrong weight far more."""
 
 _BITS: dict[int, int] = {TensorProto.INT8: 8, TensorProto.UINT8: 8, TensorProto.INT4: 4, TensorProto.UINT4: 4}
 

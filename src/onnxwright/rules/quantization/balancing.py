@@ -27,29 +27,36 @@ _LEAST_SHARE = 0.25
 """A channel counts as at least this share of the median one, since other inputs may wake one that was quiet."""
 
 
+class Imbalance(NamedTuple):
+    peaks: Array
+    """The largest magnitude in each channel of a layer's activations."""
+    strength: float
+    """At 1 the peaks become equal, and at 0 the sizes of the weights do."""
+
+
 class _Absorber(NamedTuple):
     """A product or convolution whose weight can take factors."""
 
     lookups: Sequence[Layer]
     """Those that are tied to it."""
-    peaks: Array | None
-    """The largest magnitude of each channel of its activations, if they are still to be balanced."""
+    imbalance: Imbalance | None
+    """That of its activations, if they are still to be balanced."""
 
 
-def balance_channels(op: Draft, weights: Sequence[Weight], peaks: Mapping[Layer, Array]) -> None:
-    """Balance the activations of the layers in `peaks`, with one record for each set of tensors that share factors."""
+def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[Layer, Imbalance]) -> None:
+    """Balance the activations of these layers, with one record for each set of tensors that share factors."""
     op.graph = op.model.graph
     absorbers: dict[Node, _Absorber] = {}
     for weight in weights:
         lookups, (first, *others) = weight.of_kind(Kind.LOOKUP), weight.layers
         is_alone = others == lookups and all(layer.node.graph is op.graph for layer in weight.layers)
         if is_alone and first.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
-            absorbers[first.node] = _Absorber(lookups, peaks.get(first))
-    while start := next((node for node, absorber in absorbers.items() if absorber.peaks is not None), None):
+            absorbers[first.node] = _Absorber(lookups, imbalances.get(first))
+    while start := next((node for node, absorber in absorbers.items() if absorber.imbalance), None):
         channels = _Channels(op, absorbers, _layer(start))
         readers = [node for node in channels.nodes if node in absorbers and node.operand() in channels.axes]
-        factors = _factors([(_layer(node), absorbers[node].peaks) for node in readers])
-        absorbers |= {node: absorbers[node]._replace(peaks=None) for node in readers}
+        factors = _factors([absorbers[node].imbalance for node in readers], list(map(_layer, readers)))
+        absorbers |= {node: absorbers[node]._replace(imbalance=None) for node in readers}
         with suppress(Declined, LimitError):
             for old, new in channels.divide(factors).items():
                 absorbers[new] = absorbers.pop(old)
@@ -59,11 +66,12 @@ def _layer(node: Node) -> Layer:
     return next(layers_of(node))
 
 
-def _factors(readers: Sequence[tuple[Layer, Array | None]]) -> Array:
-    """The root of each channel's activations over its weights, which leaves both equally uneven."""
-    activations = np.mean([_relative(peaks) for _, peaks in readers if peaks is not None], 0)
-    weights = np.sqrt(np.mean([_relative(_weight_sizes(layer)) ** 2 for layer, _ in readers], 0))
-    return _relative(np.sqrt(activations / weights), least=0)
+def _factors(imbalances: Sequence[Imbalance | None], readers: Sequence[Layer]) -> Array:
+    """At a strength of a half, this is the root of each channel's peak over the size of its weights."""
+    peaks, strengths = zip(*filter(None, imbalances))
+    activations, strength = np.mean(list(map(_relative, peaks)), 0), min(strengths)
+    weights = np.sqrt(np.mean([_relative(_weight_sizes(layer)) ** 2 for layer in readers], 0))
+    return _relative(activations**strength / weights ** (1 - strength), least=0)
 
 
 def _relative(sizes: Array, least: float = _LEAST_SHARE) -> Array:

@@ -33,6 +33,8 @@ class Forms:
     """Signed activations lie symmetrically around 0. Unsigned ones get a zero point."""
     scales_at_run_time: ClassVar[bool] = False
     """Whether `product` rounds its activations by itself, and so needs no grid."""
+    conversion_cost: ClassVar[int] = 0
+    """How many multiplications in integers make up for taking one activation to floats and back."""
 
     def __init__(self, op: Draft) -> None:
         self.op = op

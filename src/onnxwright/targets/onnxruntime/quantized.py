@@ -22,6 +22,8 @@ class OnnxruntimeForms(Forms):
     opsets: ClassVar[dict[int, int]] = {8: 13, 4: 13}
     activation_type = np.uint8
     scales_at_run_time = True
+    conversion_cost = 80
+    """With 39 for each conversion, a MobileNetV3 took twice as long as in floats. With 124, another one gained."""
 
     def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
         """It computes these two nodes once, on loading, whereas it would repeat a `DequantizeLinear` in every run."""
