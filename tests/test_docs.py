@@ -5,7 +5,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ("README.md", "builder.md", "patterns.md", "optimizing.md", "timing.md")
+RUNNABLE = ("README.md", "builder.md", "patterns.md", "optimizing.md", "timing.md", "report.md")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name in RUNNABLE], ids=lambda page: page.name)

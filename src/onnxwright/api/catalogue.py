@@ -23,10 +23,12 @@ class Entry(NamedTuple):
     identity: str
     opset: int
     rounds: bool
+    reason: str
+    """The rest of its docstring, which says why the rule pays where that is not plain."""
 
 
-def _first_paragraph(documented: object) -> str:
-    return " ".join((inspect.getdoc(documented) or "").split("\n\n")[0].split())
+def _paragraphs(documented: object) -> list[str]:
+    return [" ".join(text.split()) for text in (inspect.getdoc(documented) or "").split("\n\n")]
 
 
 def _definition(rule: Rule) -> object:
@@ -34,12 +36,13 @@ def _definition(rule: Rule) -> object:
 
 
 def entry(rule: Rule) -> Entry:
-    identity = _first_paragraph(_definition(rule))
+    identity, *rest = _paragraphs(_definition(rule))
     return Entry(
         rule.name,
         identity,
         getattr(rule, "opset", 0),
         getattr(rule, "rounds", False) or getattr(rule, "flips_zero", False),
+        " ".join(rest),
     )
 
 
@@ -54,9 +57,9 @@ def catalogue() -> dict[str, list[Entry]]:
 def reference_page() -> str:
     lines = [_INTRODUCTION]
     for module, entries in catalogue().items():
-        lines += [f"## {module.removeprefix('onnxwright.')}\n", _first_paragraph(sys.modules[module]) + "\n"]
+        lines += [f"## {module.removeprefix('onnxwright.')}\n", _paragraphs(sys.modules[module])[0] + "\n"]
         lines += ["| Name | Identity | Opset | Rounds |", "|---|---|---|---|"]
-        for name, identity, opset, rounds in entries:
+        for name, identity, opset, rounds, _ in entries:
             text = identity.replace("|", "\\|").replace("*", "\\*").replace("<", "&lt;")
             lines.append(f"| `{name}` | {text} | {opset or ''} | {'yes' if rounds else ''} |")
         lines.append("")

@@ -172,6 +172,13 @@ def _is_quantized(history: History) -> bool:
     return history.options.get("dtype") in ("int8", "int4")
 
 
+def profile_result(result: Run, timing: Timing) -> list[Profile]:
+    """Those of the source and of the result, on the inputs of this timing."""
+    stopwatch = Stopwatch(timing.feeds, timing.threads, 1.0, result.history.assumptions)
+    with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
+        return [profile_file(source, stopwatch, "the source"), profile_file(path, stopwatch, "the result")]
+
+
 def _subject(model: Source) -> Subject:
     return Path(model) if isinstance(model, str | PathLike) else model
 

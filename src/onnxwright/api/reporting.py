@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from onnxwright.api.catalogue import entry
+from onnxwright.api.checking import profile_result
+from onnxwright.api.command_line import command_line
+from onnxwright.api.opportunities import opportunities
 from onnxwright.api.rules import every_rule
 from onnxwright.api.run import Run
-from onnxwright.errors import OnnxwrightError
-from onnxwright.report import Finding, Opportunity, Summary, render_page, render_summary
-from onnxwright.serde import collection_paused
+from onnxwright.errors import CheckError
+from onnxwright.ir import Model
+from onnxwright.report import Changes, Measurements, Summary, render_page, render_summary
+from onnxwright.serde import collection_paused, saved_size
 from onnxwright.serde.transaction import Transaction, check_output, joining
-
-_FUSING_OPSET = 23
-"""The last that brought operators for which there are patterns."""
-_SHOWN = 4
+from onnxwright.verify.timing import Timing, Trial
+from onnxwright.verify.verdict import Verdict
 
 
 @collection_paused()
 def save_report(
-    result: Run, path: str | PathLike[str], findings: Sequence[object], transaction: Transaction | None
+    result: Run,
+    path: str | PathLike[str],
+    findings: Sequence[Verdict | Timing],
+    trials: Sequence[Trial],
+    saved_as: Path | None,
+    transaction: Transaction | None,
 ) -> None:
     history = result.history
     check_output(path, history.files)
-    rules = [*every_rule(), *result.options.extra_patterns]
-    page = render_page(
-        _summary(result),
-        list(history.steps(history.replayer(0))),
-        result.report,
-        {rule.name: entry(rule).identity for rule in rules},
-        [] if result.loss else list(_opportunities(result)),  # Each would quantize anew.
-        [Finding(str(finding), bool(finding)) for finding in (result.loss, *findings) if finding is not None],
-    )
+    replayer = history.replayer(0)
+    copy = replayer.builder.model
+    origin = history.loaded.origin
+    size = sum(file.size for file in (origin.file, *origin.data_files.values())) if origin.file else saved_size(copy)
+    measured = _measurements(result, size, findings, trials)
+    # A command that is pasted must not write a model that is known to be wrong.
+    command = command_line(result.source, saved_as, result.options, *["--check"] * measured.has_failed)
+
+    source_names = _names(copy)
+    steps = list(history.steps(replayer))
+    used = {step.pattern for step in steps}
+    entries = [entry(rule) for rule in (*every_rule(), *result.options.extra_patterns) if rule.name in used]
+    rules = {found.name: (found.identity, found.reason) for found in entries}
+    changes = Changes(steps, source_names, _names(copy), rules, result.report)
+    further = None if result.loss else list(opportunities(result, copy))  # Quantizing comes after all other rewrites.
+    page = render_page(_summary(result), measured, command, saved_as.name if saved_as else None, changes, further)
     with joining(transaction) as files:
         files.write(path, [page.encode(errors="backslashreplace")])
 
@@ -45,35 +57,24 @@ def notebook_summary(result: Run) -> str:
 
 
 def _summary(result: Run) -> Summary:
-    source, history = result.source, result.history
+    source = result.source
     name = Path(source).name if isinstance(source, str | PathLike) else result.builder.graph.name
-    before, after = result.operators_before, result.operators_after
-    return Summary(name, history.options, before, after, len(history.records), result.seconds)
+    return Summary(name, result.operators_before, result.operators_after, len(result.rewrites), result.seconds)
 
 
-def _opportunities(result: Run) -> Iterator[Opportunity]:
-    """Each is measured, by optimizing again with one option changed."""
-    options = result.options
-    tries: dict[str, dict[str, Any]] = {}
-    if 0 < result.builder.model.opset < _FUSING_OPSET:
-        tries[f"with --opset {_FUSING_OPSET}"] = {"opset": _FUSING_OPSET}
-    if options.target is None:
-        tries["with --target onnxruntime"] = {"target": "onnxruntime"}
-    if options.exact:
-        tries["without --exact"] = {"exact": False}
-    fired, operators = {record.pattern_name for record in result.rewrites}, result.operators_after
-    known = {*result.operators_before, *operators}
-    for how, changes in tries.items():
-        try:
-            other = result.rerun(**changes)
-        except OnnxwrightError as error:
-            yield Opportunity(how, f"this would not work: {error}", ())
-            continue
-        unlocked = Counter({name: found.matches for name, found in other.report.items() if name not in fired})
-        if unlocked.total():
-            theirs = other.operators_after
-            gained = [f"{count:,} {op}" for op, count in theirs.most_common() if op not in known][:_SHOWN]
-            effect = f"{theirs.total():,} nodes in place of {operators.total():,}"
-            yield Opportunity(
-                how, effect + f", among them {', '.join(gained)}" * bool(gained), (+unlocked).most_common(_SHOWN)
-            )
+def _measurements(
+    result: Run, source_size: int, findings: Sequence[Verdict | Timing], trials: Sequence[Trial]
+) -> Measurements:
+    verdicts = [finding for finding in findings if isinstance(finding, Verdict)]
+    timings = [finding for finding in findings if isinstance(finding, Timing)]
+    sizes = source_size, result.builder.saved_size()
+    measured = Measurements(sizes, sorted(verdicts, key=bool), timings, trials, result.loss)
+    try:
+        return measured._replace(profiles=profile_result(result, timings[0])) if timings else measured
+    except CheckError as error:
+        return measured._replace(why_no_profiles=str(error))
+
+
+def _names(model: Model) -> list[str]:
+    """Those of its tensors and nodes."""
+    return list(dict.fromkeys([*model.values, *[node.name for node in model.graph.all_nodes() if node.name]]))

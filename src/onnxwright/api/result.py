@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnx import ModelProto
@@ -27,6 +28,7 @@ class Result(Run):
 
     trials: Sequence[Trial] = ()
     """The timings by which `tune` chose."""
+    _saved_as: Path | None = None
 
     def save(
         self,
@@ -40,6 +42,7 @@ class Result(Run):
         """
         with collection_paused():
             self.builder.save(path, progress, transaction)
+        self._saved_as = Path(path)
 
     def to_onnx(self) -> ModelProto:
         with collection_paused():
@@ -68,7 +71,7 @@ class Result(Run):
         transaction: Transaction | None = None,
     ) -> None:
         """Write one HTML page that shows each change, with what `check` and `bench` found, if that is given."""
-        reporting.save_report(self, path, findings, transaction)
+        reporting.save_report(self, path, findings, self.trials, self._saved_as, transaction)
 
     def _repr_html_(self) -> str:
         return reporting.notebook_summary(self)

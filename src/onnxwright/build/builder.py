@@ -104,6 +104,11 @@ class GraphBuilder(Author):
         with self._finished() as model:
             serde.save(model, path, progress, transaction)
 
+    def saved_size(self) -> int:
+        """The bytes that `save` writes in the binary format, external data included. No weight is read."""
+        with self._finished() as model:
+            return serde.saved_size(model)
+
     @contextmanager
     def _finished(self) -> Iterator[Model]:
         self.refresh_shapes()

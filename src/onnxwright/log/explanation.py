@@ -74,12 +74,16 @@ def _ids(nodes: Iterable[NodeView]) -> set[int]:
     return {value.id for node in nodes for value in node.outputs}
 
 
+def _inner_ids(nodes: Iterable[NodeView]) -> set[int]:
+    return {found for node in nodes if node.inner for found in _ids(node.inner) | _inner_ids(node.inner)}
+
+
 def _follow(steps: Sequence[Step], start: set[int], involved: _Involved) -> set[int]:
     """The values that take over from these. One that vanishes inside a change lives on in what the change makes."""
     current = set(start)
     for step in steps:
         replacements = {old.id: new.id for old, new in step.redirects}
-        gone = current & (_ids(step.before) | replacements.keys())
+        gone = current & (_ids(step.before) | _inner_ids(step.before) | replacements.keys())
         operands = [value for node in step.before for value in node.inputs if value and value.is_constant]
         absorbed = current.intersection(value.id for value in operands)
         absorbed -= {value.id for node in step.after for value in node.inputs if value}

@@ -39,6 +39,8 @@ class NodeView(NamedTuple):
     inputs: tuple[ValueView | None, ...]
     outputs: tuple[ValueView, ...]
     attributes: tuple[str, ...]
+    inner: tuple[NodeView, ...]
+    """The nodes of its subgraphs."""
 
     def __str__(self) -> str:
         arguments = [*[value.contents or value.name if value else "''" for value in self.inputs], *self.attributes]
@@ -61,6 +63,8 @@ class Step:
     """The new ones."""
     remarks: Sequence[str]
     """What changed beside the nodes."""
+    dropped: Sequence[str]
+    """The names of the constants that went."""
 
     def around(self, replaced: Collection[int]) -> Step:
         """The part that concerns these replaced values. A pass can make many separate changes in one record."""
@@ -129,6 +133,7 @@ def apply_and_describe(replayer: Replayer, record: LocalRewriting) -> Step:
         redirects=[(old, view_value(values[new])) for old, (_, new) in zip(replaced, record.redirects)],
         constants=list(map(view_value, change.added_constants)),
         remarks=remarks,
+        dropped=[value.name for value in change.removed_constants],
     )
 
 
@@ -157,8 +162,9 @@ def _nodes(nodes: Iterable[Node]) -> list[NodeView]:
 def view_node(node: Node) -> NodeView:
     inputs = tuple([value and view_value(value) for value in node.inputs])
     outputs = tuple([view_value(value) for value in node.outputs if value])
-    bodies = [f"{body.attribute}=<{len(body.nodes)} nodes>" for body in node.bodies]
-    return NodeView(node.id, node.op, node.name, inputs, outputs, (*_attributes(node.attrs), *bodies))
+    bodies = [f"{body.attribute}=<{len(body.nodes)} node{'s' * (len(body.nodes) != 1)}>" for body in node.bodies]
+    inner = tuple([view_node(each) for body in node.bodies for each in body.ordered()])
+    return NodeView(node.id, node.op, node.name, inputs, outputs, (*_attributes(node.attrs), *bodies), inner)
 
 
 def view_value(value: Value) -> ValueView:

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from onnxwright.log import NodeView, Step, ValueView
-from onnxwright.rewrite import PatternStatistics
+from onnxwright.report.changes import Changes
+from onnxwright.units import duration, file_size
 
-_CHARTED_OPERATORS = 14
+if TYPE_CHECKING:
+    from onnxwright.verify.loss import Loss
+    from onnxwright.verify.profile import Profile
+    from onnxwright.verify.timing import Timing, Trial
+    from onnxwright.verify.verdict import Verdict
+
+_SHOWN_ROWS = 12
+_NAME_BREAKS = re.compile(r"(?<=/)|(?<=::)|(?<=[a-z])(?=[A-Z])")
+_SCRIPTS = ("model.js", "search.js", "drawing.js", "page.js")
 
 _templates = Environment(
     loader=PackageLoader("onnxwright.report"),
@@ -23,13 +32,13 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters["number"] = "{:,}".format
+_templates.filters |= {"number": "{:,}".format, "duration": duration, "parts": _NAME_BREAKS.split}
+_templates.globals |= {"shown": _SHOWN_ROWS, "file_size": file_size}
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 class Summary(NamedTuple):
     name: str
-    options: Mapping[str, Any]
     before: Counter[str]
     after: Counter[str]
     records: int
@@ -37,74 +46,71 @@ class Summary(NamedTuple):
 
     @property
     def operators(self) -> list[tuple[str, int, int]]:
-        """Those that changed most come first."""
+        """The new ones come first, and then those that changed most."""
         rows = [(op, self.before[op], self.after[op]) for op in {*self.before, *self.after}]
-        return sorted(rows, key=lambda row: (-abs(row[1] - row[2]), -row[1], row[0]))
+        return sorted(rows, key=lambda row: (row[1] > 0, -abs(row[1] - row[2]), -row[1], row[0]))
+
+
+class Measurements(NamedTuple):
+    sizes: tuple[int, int]
+    """The bytes of the source and of the result, with their external data."""
+    verdicts: Sequence[Verdict]
+    """Those that failed come first."""
+    timings: Sequence[Timing]
+    trials: Sequence[Trial]
+    loss: Loss | None
+    profiles: Sequence[Profile] = ()
+    """Of the source and of the result."""
+    why_no_profiles: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return not all(self.verdicts)
+
+    @property
+    def times(self) -> list[tuple[str, float, float]]:
+        """The milliseconds of each operator before and after, the slowest first."""
+        before, after = ({cost.op: 1000 * cost.seconds for cost in profile.operators} for profile in self.profiles)
+        rows = [(op, before.get(op, 0), after.get(op, 0)) for op in before | after]
+        return sorted(rows, key=lambda row: -max(row[1:]))
 
 
 class Opportunity(NamedTuple):
     """What another option would do."""
 
     how: str
-    effect: str
+    operators: Sequence[tuple[str, int]]
+    """The new ones, with their counts."""
     patterns: Sequence[tuple[str, int]]
-
-
-class Finding(NamedTuple):
-    text: str
-    is_good: bool
+    obstacle: str = ""
 
 
 def render_summary(summary: Summary) -> str:
-    return _templates.get_template("summary.html").render(summary=summary, charted=_CHARTED_OPERATORS)
+    return _templates.get_template("summary.html").render(summary=summary)
 
 
 def render_page(
     summary: Summary,
-    steps: Sequence[Step],
-    statistics: Mapping[str, PatternStatistics],
-    identities: Mapping[str, str],
-    opportunities: Sequence[Opportunity],
-    findings: Sequence[Finding],
+    measured: Measurements,
+    command: str,
+    saved_as: str | None,
+    changes: Changes,
+    opportunities: Sequence[Opportunity] | None,
 ) -> str:
-    script, style = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.js", "page.css"))
-    counts = Counter(step.pattern for step in steps)
-    declined = [(count, name, why) for name, found in statistics.items() for why, count in found.rejections.items()]
+    script = "\n".join(map(_read, _SCRIPTS))
     return _templates.get_template("page.html").render(
         summary=summary,
-        charted=_CHARTED_OPERATORS,
-        patterns=[(name, count, statistics.get(name)) for name, count in counts.most_common()],
-        identities=identities,
+        measured=measured,
+        command=command,
+        saved_as=saved_as,
+        changes=changes,
         opportunities=opportunities,
-        declined=sorted(declined, key=lambda row: (-row[0], row[1:])),
-        findings=findings,
-        data=_data(steps) | {"identities": [(name, identities.get(name, "")) for name in counts]},
+        data=changes.as_json() | {"operators": summary.operators},
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        style=style,
+        style=_read("page.css"),
     )
 
 
-def _data(steps: Sequence[Step]) -> dict[str, Any]:
-    """Values stand once in a table, since most are in several changes."""
-    numbers: dict[ValueView, int] = {}
-
-    def value(view: ValueView) -> int:
-        return numbers.setdefault(view, len(numbers))
-
-    def node(view: NodeView) -> list[Any]:
-        inputs = [value(each) for each in view.inputs if each]
-        return [view.op, view.name, inputs, list(map(value, view.outputs)), " ".join(view.attributes)]
-
-    changes = [
-        {
-            "pattern": step.pattern,
-            "path": step.path,
-            "before": list(map(node, step.before)),
-            "after": list(map(node, step.after)),
-            "redirects": [[value(old), value(new)] for old, new in step.redirects],
-            "remarks": step.remarks,
-        }
-        for step in steps
-    ]
-    return {"changes": changes, "values": [[v.name, v.type, int(v.is_constant), v.contents] for v in numbers]}
+def _read(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text("utf-8")

@@ -92,7 +92,10 @@ def _constant_target(source: Shape, shape: Shape) -> list[Dim] | None:
 
 @pattern("Expand(x, target)")
 def fix_expand_target(op: Draft, root: Node, x: Value, target: Value) -> Value | None:
-    """Expand(x, computed) = Expand(x, constant), in which 1 keeps an axis"""
+    """Expand(x, computed) = Expand(x, constant), in which 1 keeps an axis
+
+    The shape is then no longer computed in each run, and the nodes that computed it go with their last reader.
+    """
     fixed = None if target.const else _constant_target(x.shape, root.output.shape)
     return None if fixed is None else op.rebuild(root, x, fixed)
 
@@ -115,7 +118,10 @@ def _reads_repeats(outline: Outline) -> bool:
 
 @pattern(_reads_repeats, opset=8)
 def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
-    """f(Expand(a), b) = f(a, b), where the result keeps its shape"""
+    """f(Expand(a), b) = f(a, b), where the result keeps its shape
+
+    The operator broadcasts by itself, so the enlarged copy goes with its last reader.
+    """
     operands = root.operands
     for index, value in enumerate(operands):
         if (compact := _compact(op, value)) is not value:
@@ -157,7 +163,10 @@ def _reads_new_axes(outline: Outline) -> bool:
 
 @pattern(_reads_new_axes, opset=8, stage=Stage.LATE)
 def remove_leading_axes(op: Draft, root: Node) -> Value | None:
-    """f(Unsqueeze(a, 0), b) = f(a, b), where b has the rank"""
+    """f(Unsqueeze(a, 0), b) = f(a, b), where b has the rank
+
+    Broadcasting adds those axes by itself, so the view goes with its last reader.
+    """
     for value in root.operands:
         node = value.producer
         if node is not None and node.op == "Unsqueeze" and (a := node.inputs[0]):

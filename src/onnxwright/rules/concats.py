@@ -177,7 +177,10 @@ def slice_of_concat(op: Draft, root: Node, concat: Node, axis: int) -> Value | N
 
 @pattern("Gather(concat := Concat(..., axis=axis), indices, axis=axis)", shared=True)
 def gather_of_concat(op: Draft, root: Node, concat: Node, indices: Const, axis: int) -> Value | None:
-    """Gather(Concat(a, b), i) = Gather(a, i), where it reads from a alone"""
+    """Gather(Concat(a, b), i) = Gather(a, i), where it reads from a alone
+
+    The concatenation then goes with its last reader.
+    """
     taken, total = elements(indices), concat.output.shape[axis]
     if not taken or root.output.type.values is not None:
         return None

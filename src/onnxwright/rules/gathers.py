@@ -33,7 +33,10 @@ def _progression(indices: Value, size: Dim) -> range | None:
 
 @pattern("Gather(x, indices, axis=axis)")
 def gather_to_slice(op: Draft, root: Node, x: Value, indices: Const, axis: int) -> Value | None:
-    """Gather(x, [2, 3, 4]) = Slice(x), and a view where it takes the whole axis"""
+    """Gather(x, [2, 3, 4]) = Slice(x), and a view where it takes the whole axis
+
+    A slice copies whole runs of elements, and merges with the slices and splits beside it.
+    """
     shape = root.output.shape
     if root.output.type.values is not None or not (taken := _progression(indices, x.shape[axis])):
         return None

@@ -28,7 +28,10 @@ def _times_table(hot: str) -> str:
 def gather_equal_rows(
     op: Draft, ids: Value, classes: Const, table: Const, bias: Value | None, transposed: int | None
 ) -> Value:
-    """Cast(ids == [0, 1, ...]) @ table = Gather(table, ids), with a row of zeros for ids out of range"""
+    """Cast(ids == [0, 1, ...]) @ table = Gather(table, ids), with a row of zeros for ids out of range
+
+    A lookup reads one row, where the product multiplies the whole table by zeros.
+    """
     count = _row_count(table, transposed)
     require(ids.elem_type in INTEGERS and ids.shape[-1:] == (1,), "the ids are no column of integers")
     require(0 < classes.rank <= ids.rank and classes.shape == (*[1] * (classes.rank - 1), count), "no row of classes")

@@ -38,7 +38,10 @@ def fold_view_into_reduction(op: Draft, root: Node, reduction: Node) -> Value | 
 
 @pattern("(ReduceSum | ReduceMean | ReduceProd | ReduceMax | ReduceMin)(x, ...)", flips_zero=True)
 def remove_reduction_of_one(op: Draft, root: Node, x: Value) -> Value | None:
-    """Reduce(x) = a view of x, over axes of size 1"""
+    """Reduce(x) = a view of x, over axes of size 1
+
+    There is nothing to combine, and a view copies no element.
+    """
     if any(x.shape[axis] != 1 for axis in _reduced_axes(op, root, x)):
         return None
     require_not_dequantized(x)

@@ -27,7 +27,10 @@ def remove_slice(op: Draft, root: Node, x: Value) -> Value | None:
 
 @pattern("Slice(x, starts, ends, ...)", opset=10)
 def fix_slice_bounds(op: Draft, root: Node, x: Value, starts: Value, ends: Value) -> Value | None:
-    """Slice(x, computed) = Slice(x, constant), where each bound is a fixed distance from an end of its axis"""
+    """Slice(x, computed) = Slice(x, constant), where each bound is a fixed distance from an end of its axis
+
+    The bounds are then no longer computed in each run, and other patterns can see which part is read.
+    """
     if starts.const and ends.const:
         return None
     cuts = cuts_of(op, root)
@@ -51,7 +54,10 @@ def _constant_bound(op: Draft, bound: Dim | None, size: Dim) -> int:
 
 @pattern("Slice(inner := Slice(x, ...), ...)", shared=True)
 def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
-    """Slice(Slice(x)) = Slice(x)"""
+    """Slice(Slice(x)) = Slice(x)
+
+    The elements are then copied once, and the inner slice goes with its last reader.
+    """
     first, second = cuts_of(op, inner), cuts_of(op, root)
     if not all(cut.is_constant for cut in (*first.values(), *second.values())):
         return _join_computed(op, x, inner, root)

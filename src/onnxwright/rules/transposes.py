@@ -26,13 +26,19 @@ _Cost: TypeAlias = tuple[int, int]
 
 @pattern("Transpose(Transpose(x, perm=p), perm=q)", shared=True)
 def merge_transposes(op: Draft, x: Value, p: Ints, q: Ints) -> Value:
-    """Transpose(Transpose(x, p), q) = Transpose(x, p[q])"""
+    """Transpose(Transpose(x, p), q) = Transpose(x, p[q])
+
+    The elements are then copied once, and the inner transpose goes with its last reader.
+    """
     return op.Transpose(x, perm=[p[axis] for axis in q])
 
 
 @pattern("Transpose(x, ...)")
 def remove_transpose(op: Draft, root: Node, x: Value) -> Value | None:
-    """Transpose(x) = x where no axis moves, and a view of x where only axes of size 1 do"""
+    """Transpose(x) = x where no axis moves, and a view of x where only axes of size 1 do
+
+    A transpose copies every element, and a view copies none.
+    """
     return None if moves_data(*_move_of(root)) else _view(op, x, root.output.shape)
 
 

@@ -18,7 +18,10 @@ def remove_view(op: Draft, root: Node, x: Value) -> Value | None:
 
 @pattern(f"{VIEW}(inner := {VIEW}(x, ...), ...)", shared=True)
 def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
-    """view(view(x)) = view(x)"""
+    """view(view(x)) = view(x)
+
+    Only the last shape matters. The inner view goes with its last reader.
+    """
     shape = root.output.shape
     if merged := constant_view(op, x, shape):
         return merged
@@ -43,7 +46,10 @@ def count_axes_from_front(op: Draft, root: Node, x: Value, axes: Ints) -> Value 
 
 @pattern("Reshape(x, target, ...)")
 def fix_reshape_target(op: Draft, root: Node, x: Value, target: Value) -> Value | None:
-    """Reshape(x, computed) = a view with constant parameters, in which 0 copies a size and -1 stands for the rest"""
+    """Reshape(x, computed) = a view with constant parameters, in which 0 copies a size and -1 stands for the rest
+
+    The shape is then no longer computed in each run, and the nodes that computed it go with their last reader.
+    """
     if target.const is not None:
         return None
     shape = root.output.shape

@@ -7,7 +7,7 @@ from onnxwright.serde.functions import find_function, instantiate
 from onnxwright.serde.loading import load
 from onnxwright.serde.pretty import pretty_model, pretty_node, pretty_onnx
 from onnxwright.serde.reader import read_body, standard_domain
-from onnxwright.serde.saving import save
+from onnxwright.serde.saving import save, saved_size
 from onnxwright.serde.storage import LoadedModel
 from onnxwright.serde.strings import printable
 from onnxwright.serde.tensors import tensor_from_proto, tensor_to_proto
@@ -32,6 +32,7 @@ __all__ = [
     "printable",
     "read_body",
     "save",
+    "saved_size",
     "standard_domain",
     "stored_size",
     "tensor_from_proto",

@@ -37,6 +37,12 @@ def save(
         _Save(model, Path(path), progress, files).run()
 
 
+def saved_size(model: Model) -> int:
+    """As `save` would write it, but for the length of the name by which the model knows its data file."""
+    data = DataFile("model.onnx.data") if isinstance(model, LoadedModel) and model.origin.data_files else None
+    return wire.size(Writer(model, data).model()) + wire.size(data.pieces if data else [])
+
+
 class _Save:
     def __init__(self, model: Model, path: Path, progress: Progress | None, files: Transaction) -> None:
         self.model = model

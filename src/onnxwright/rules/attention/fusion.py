@@ -38,7 +38,10 @@ class _Scores(NamedTuple):
 
 @pattern(SECOND_PRODUCT, opset=23, rounds=True, shared=True, grows=True)
 def fuse_attention(op: Draft, root: Node) -> Value:
-    """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask)"""
+    """Softmax(q @ kᵀ * scale + mask) @ v = Attention(q, k, v, mask)
+
+    A runtime can then use its own kernel for the whole block, and need not store each step's scores.
+    """
     require(root.output.elem_type == TensorProto.FLOAT, "it is not in float32")
     return _fused(op, root, may_be_empty=Defect.ATTENTION_REFUSES_EMPTY not in op.target.defects)
 

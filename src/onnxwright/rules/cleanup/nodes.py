@@ -127,7 +127,10 @@ def inline_body(op: Draft, body: Graph, inputs: list[Value]) -> list[Value]:
 
 @pattern("If(condition)")
 def inline_constant_if(op: Draft, root: Node, condition: Value) -> list[Value]:
-    """If(c) = the branch that runs, where constants or shapes decide c, or the other branch cannot run"""
+    """If(c) = the branch that runs, where constants or shapes decide c, or the other branch cannot run
+
+    The other branch and its weights go, and patterns can work across what was the border of the branch.
+    """
     branches = [root.body("else_branch"), root.body("then_branch")]
     if condition.type.values in ((0,), (1,)):
         return inline_body(op, branches[condition.type.values[0]], [])

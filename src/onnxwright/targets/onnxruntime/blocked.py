@@ -45,7 +45,10 @@ def blocked_weights(node: Node) -> tuple[int, ...]:
 
 
 class KeepBlockedLayout(GraphPass):
-    """Between convolutions, a depthwise Conv that copies leads into each LeakyRelu, Clip or residual Add"""
+    """Between convolutions, a depthwise Conv that copies leads into each LeakyRelu, Clip or residual Add
+
+    The runtime then fuses that node into the copy, and need not take the tensor out of its blocked layout and back.
+    """
 
     stage = Stage.TARGET
     rounds = True  # The sum in a convolution turns -0 into 0.

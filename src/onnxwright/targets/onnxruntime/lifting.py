@@ -25,7 +25,10 @@ _FOLLOWERS = ELEMENTWISE - {"Cast", "CastLike", "Where"}
 
 
 class LiftConvolutions(GraphPass):
-    """Conv(x) = Squeeze(Conv(Unsqueeze(x))) on one axis, with the element-wise nodes between such convolutions"""
+    """Conv(x) = Squeeze(Conv(Unsqueeze(x))) on one axis, with the element-wise nodes between such convolutions
+
+    onnxruntime has its fast kernels, which hold channels in blocks, only for convolutions on two axes.
+    """
 
     stage = Stage.TARGET
     rounds = True

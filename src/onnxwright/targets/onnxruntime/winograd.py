@@ -52,7 +52,10 @@ class _Axis(NamedTuple):
 
 @pattern('Conv(x, w, bias, ..., pads=pads, group=1, auto_pad="NOTSET")', rounds=True, grows=True, stage=Stage.TARGET)
 def winograd_convolution(op: Draft, root: Node, x: Value, w: Const, bias: Value | None, pads: Ints | None) -> Value:
-    """Conv(x, w) = matrix products of transformed tiles and weights, for wide convolutions of fixed size"""
+    """Conv(x, w) = matrix products of transformed tiles and weights, for wide convolutions of fixed size
+
+    It takes fewer multiplications, at the price of larger weights and a little more rounding.
+    """
     (filters, channels, *kernel), sizes = w.tensor.shape, root.output.shape[2:]
     fewest = _MIN_CHANNELS.get(tuple(taps for taps in kernel if taps > 1))
     steps = (*root.attrs.get("strides", ()), *root.attrs.get("dilations", ()))
