@@ -124,6 +124,13 @@ def test_a_name_that_promises_nothing_gives_no_number(sizes, name):
     assert declared(optimized(source, shapes={"x": (3, 3)}).graph.output) == {"y": [None]}
 
 
+def test_the_subgraph_of_an_unknown_operator_may_mean_another_size_by_a_name():
+    text = """g (float[n] x) => (float[n] y) {
+        y = my.Search<step = b (float[n,2] beams) => (float[n,2] z) { z = Sin(beams) }>(x) }"""
+    body = body_of(optimized(parse(CUSTOM + text), dims={"n": 3}))
+    assert declared([*body.input, *body.output]) == {"beams": [None, 2], "z": [None, 2]}
+
+
 def test_an_output_does_not_take_the_place_of_that_note():
     text = "g (float[n] x) => (float[1] y, float[?] z) <float[k] t> { t = my.Op(x) y = Identity(t) z = Sin(t) }"
     assert declared(optimized(parse(CUSTOM + text)).graph.value_info) == {"t": ["k"]}

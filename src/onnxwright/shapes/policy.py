@@ -114,7 +114,8 @@ class _Policy:
             found = None if known.shape is None else inferred.dim[axis]
             is_number, is_proven = entry.HasField("dim_value"), found is not None and is_fixed(found)
             if self._has_lost_name(entry.dim_param):
-                number = self._lost_names.get(entry.dim_param)
+                # An operator may feed its subgraph other sizes under the same name, as a beam search does the batch.
+                number = None if value.graph.owner else self._lost_names.get(entry.dim_param)
                 entry.ClearField("dim_param")
                 if not is_proven and is_trusted and number is not None and self._has_unknown_ranks:
                     entry.dim_value = number
