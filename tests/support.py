@@ -52,3 +52,14 @@ def random_feeds(model, sizes=None, seed=0):
         )
         feeds[value.name] = np.asarray(data).astype(dtype)
     return feeds
+
+
+def _loads(opset):
+    try:
+        return bool(session(parse("g (float x) => (float y) { y = Neg(x) }", opset)))
+    except Exception:
+        return False
+
+
+NEWEST_OPSET = next(filter(_loads, range(onnx.defs.onnx_opset_version(), 0, -1)))
+"""The newest that both the installed onnx and the installed onnxruntime know."""

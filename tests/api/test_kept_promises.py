@@ -7,7 +7,7 @@ from notation import build
 from support import op_types, parse, random_feeds, run
 
 from onnxwright import GraphBuilder, GraphOptimizer, optimize, pattern
-from onnxwright.errors import PatternError
+from onnxwright.errors import PatternError, UsageError
 from onnxwright.ops import registry
 
 
@@ -84,6 +84,31 @@ def test_float16_hides_no_infinity_at_a_clip_with_one_bound():
     source = build("x: T[2]\ny = Clip(MatMul(x, float([[1], [2]])), max=6)")
     feeds = {"x": np.float32([-np.inf, 1])}
     assert run(optimize(source, dtype="float16").to_onnx(), feeds) == run(source, feeds)
+
+
+def test_an_exact_result_does_not_change_kernels():
+    source = build("x: T[1,1,6,6]\ny = AveragePool(x, kernel_shape=[3, 3], name='pool')", 13)
+    feeds = random_feeds(source)
+    np.testing.assert_array_equal(run(optimize(source, exact=True, opset=18).to_onnx(), feeds), run(source, feeds))
+    with pytest.raises(UsageError, match=r"opset 21.*'pool'.*opset 19"):
+        optimize(source, exact=True, opset=21)
+
+
+def test_float16_takes_no_reciprocal():
+    source = build("x: T[2]\ny = MatMul(Div(2, x), float([[0.01], [0.02]]))")
+    feeds = {"x": np.float32([1e-5, 1])}
+    np.testing.assert_allclose(run(optimize(source, dtype="float16").to_onnx(), feeds), run(source, feeds), 1e-2)
+
+
+def test_an_empty_addend_stays_computed():
+    source = build("x: T[m]\nz: int64[2,1]\ny = Add(z, Range(int64(0), Size(x), int64(1)))")
+    feeds = random_feeds(source, {"m": 0})
+    assert deployed(optimize(source, dims={"m": 0}).to_onnx(), feeds)[0].shape == (2, 0)
+
+
+def test_a_product_keeps_the_ranks_with_which_it_loads():
+    source = build("x: T[2,6,2]\nw: T[2,3]\ny = MatMul(Transpose(x, perm=[1, 2, 0]), w)", 18, "float16")
+    assert op_types(optimize(source).to_onnx()).count("Unsqueeze") == 1
 
 
 NORM = "Div(d, Sqrt(Add(ReduceMean({}, axes=[-1]), 0.25)))"

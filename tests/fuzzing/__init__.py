@@ -10,6 +10,7 @@
     promises          optimizes a case, and says what is wrong
     declarations      checks what a result declares
     excuses           lists the differences that are not ours
+    old_runtime       adds those of an older onnxruntime
     judge             does that in a process that may crash, and keeps the counts
     shrinking         makes a failing case small
 

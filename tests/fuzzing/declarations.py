@@ -21,7 +21,8 @@ def wrong_inner_size(trial):
     """It takes one more session, so it is done only where the source has notes that could have been carried over."""
     if not trial.source.graph.value_info:
         return None
-    notes = trial.result.graph.value_info
+    unknown = {name for node in nodes(trial.result) if node.domain for name in node.output}  # The source's notes stay.
+    notes = [declared for declared in trial.result.graph.value_info if declared.name not in unknown]
     runtime = Runtime(with_outputs(trial.result, [declared.name for declared in notes]))
     for feeds, _ in trial.runs if notes else ():
         arrays = runtime.run(feeds)

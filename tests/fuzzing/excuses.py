@@ -16,7 +16,6 @@ from fuzzing.protos import (
     dimensions,
     inner_operators,
     operators,
-    opset_of,
     with_outputs,
     without_notes,
 )
@@ -172,12 +171,6 @@ def _half_attention_gets_infinity(mismatch):
     return is_asked and mismatch.trial.has_float16 and mismatch.has_wrong_values and mismatch.is_fed(np.isinf)
 
 
-def _kernel_sums_in_another_order(mismatch):
-    trial, new_kernels = mismatch.trial, {"AveragePool": 19, "Attention": 25}
-    passed = {op for op, opset in new_kernels.items() if opset_of(trial.source) < opset <= opset_of(trial.result)}
-    return mismatch.promise == "an exact result has other bits" and passed & operators(trial.source)
-
-
 EXCUSES = {
     "the runtime's optimizer breaks the source": _source_breaks_when_deployed,
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
@@ -192,7 +185,6 @@ EXCUSES = {
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
     "an infinity reaches an Attention in float16 that was asked for": _half_attention_gets_infinity,
-    "a kernel sums in another order in the opset that was asked for": _kernel_sums_in_another_order,
 }
 
 
@@ -201,4 +193,4 @@ def excuse_for(mismatch):
 
 
 def is_documented_refusal(error):
-    return re.match("cannot raise the .* (from|to) opset", str(error))
+    return re.match("cannot raise the .* (from|to) opset|an exact result cannot have opset", str(error))

@@ -118,11 +118,15 @@ HABITS = (
 """How often each is applied, in this order."""
 
 
+def _may_lie(model):
+    """Behind an unknown operator, or sizes that a caller may override, nothing can disprove a declaration."""
+    integers = {tensor.name for tensor in model.graph.initializer if tensor.data_type != onnx.TensorProto.FLOAT}
+    return "SampleOp" not in operators(model) and not any(value.name in integers for value in model.graph.input)
+
+
 def with_habits(rng, model):
     model = copied(model)
     for share, habit in HABITS:
-        # Behind an unknown operator nothing can disprove a declaration, so there the file must tell the truth.
-        may_lie = "SampleOp" not in operators(model)
-        if rng.random() < share and (may_lie or habit not in (open_inputs_after_export, spoil_notes)):
+        if rng.random() < share and (habit not in (open_inputs_after_export, spoil_notes) or _may_lie(model)):
             habit(rng, model)
     return model

@@ -1,6 +1,7 @@
 """What to ask of `optimize`. A new option needs a row in `OPTIONS`, and perhaps one in the tables below it."""
 
 from onnx import TensorProto
+from support import NEWEST_OPSET
 
 from fuzzing.inputs import promised_inputs
 from fuzzing.protos import opset_of
@@ -12,9 +13,8 @@ _FIXED_SIZES = (1, 1, 2, 3, 3, 4, 0)
 
 
 def _opset(rng, model):
-    return rng.choice(
-        [opset for opset in (11, 13, 17, 18, 19, 21, 23, 23, 24, 25) if opset >= opset_of(model)] or [None]
-    )
+    opsets = (11, 13, 17, 18, 19, 21, 23, 23, 24, 25)
+    return rng.choice([opset for opset in opsets if opset_of(model) <= opset <= NEWEST_OPSET] or [None])
 
 
 def _dims(rng, model):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fuzzing.declarations import invalidity, wrong_inner_size, wrong_output_size
 from fuzzing.excuses import Mismatch, excuse_for, is_documented_refusal
 from fuzzing.inputs import promised_inputs
+from fuzzing.old_runtime import old_defect
 from fuzzing.protos import dimensions, opset_of
 from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
@@ -46,6 +47,8 @@ def examine(case):
         _require(replayed.SerializeToString() == trial.result.graph.SerializeToString(), "replay gives another graph")
         _check_second_run(trial)
     except Broken as broken:
+        if defect := old_defect(trial, str(broken.args[1])):
+            return Outcome(discard=defect, fired=fired)
         return Outcome(*broken.args, fired=fired)
     except Exception as error:
         if isinstance(error, OnnxwrightError) and trial.result is None:

@@ -28,6 +28,7 @@ from onnxwright.serde.storage import SourceFile
 from onnxwright.shapes import fix_inputs
 from onnxwright.target import Target
 from onnxwright.targets import find_target
+from onnxwright.targets.onnxruntime.behaviour import require_same_kernels
 
 if TYPE_CHECKING:
     from onnxwright import log
@@ -50,6 +51,7 @@ class Run:
         with collection_paused():
             self.builder = builder = GraphBuilder(source, base_dir=options.base_dir)
             self.operators_before = count_operators(builder.model)
+            old_opset = builder.model.opset
             _set_interface(builder, options)
             rules = _prepare(builder, options, self.target)
             optimizer = GraphOptimizer(
@@ -62,6 +64,8 @@ class Run:
             )
             optimizer.optimize()
         self.quantized = quantizing.quantize(builder, options) if options.bits else None
+        if options.exact:
+            require_same_kernels(builder.model, old_opset)
         self.report: Report = optimizer.report
         """For each pattern: attempts, matches, rejections by reason, seconds."""
         self.seconds = perf_counter() - start

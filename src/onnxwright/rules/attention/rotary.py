@@ -69,7 +69,10 @@ def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Valu
         require(is_by_token, "the views do more than join the heads")
         whole = op.view(whole, (batch, length, heads * len(positions)))
     rotated = rotary.attrs.get("rotary_embedding_dim") or len(start.positions)
-    return op.view(op.rebuild(rotary, whole, *rotary.inputs[1:], rotary_embedding_dim=rotated), root.output.shape)
+    # Some runtimes want the number of heads beside that attribute, even where the heads have an axis.
+    count = rotary.attrs.get("num_heads") or counted(x.shape[1], "the heads")
+    result = op.rebuild(rotary, whole, *rotary.inputs[1:], rotary_embedding_dim=rotated, num_heads=count)
+    return op.view(result, root.output.shape)
 
 
 @pattern("Concat(-a, b, axis=axis) * table", stage=Stage.LATE)

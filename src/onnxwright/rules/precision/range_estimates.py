@@ -209,7 +209,8 @@ def _widens(node: Node) -> bool:
     if node.op in ("Cast", "CastLike"):  # Positions and sizes need all of their digits.
         source = node.inputs[0].type.elem_type if node.inputs[0] else 0
         return source != TensorProto.FLOAT and source not in _SMALL_TYPES
-    return node.op in EXPANSIVE or squared(node) is not None
+    is_reciprocal = node.op == "Div" and node.operand(0).const is not None and node.operand(1).const is None
+    return is_reciprocal or node.op in EXPANSIVE or squared(node) is not None
 
 
 def _normalizes(node: Node) -> bool:

@@ -8,11 +8,15 @@ from onnx import TensorProto
 
 from onnxwright.analysis.forecast import Forecast
 from onnxwright.analysis.neighbours import comes_from, is_integer_division, made_by, only_reader
-from onnxwright.ir import NEW, Node, Value
+from onnxwright.errors import UsageError
+from onnxwright.ir import NEW, Model, Node, Value
+from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS, INTEGERS
 
 _PACKED_WEIGHTS = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
 """How many weights follow the first input."""
+_NEW_KERNELS = {"AveragePool": 19, "Attention": 25}
+"""The opsets from which it sums in another order."""
 QUANTIZED_THROUGH = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -71,6 +75,53 @@ def _shows_target_of_empty_reshape(old: Value, new: Value, opset: int, exact: bo
     return None
 
 
+def _has_cast_batches(value: Value) -> bool:
+    """Whether a `Transpose` moves its first axis among the last two, and is cast, by a node or by the runtime."""
+    cast = made_by(value, "Cast")
+    node = made_by(cast.inputs[0] if cast else value, "Transpose")
+    if node is None or not (cast or value.type.elem_type == TensorProto.FLOAT16):
+        return False
+    perm = node.attrs.get("perm", ())
+    return len(perm) > 2 and perm[:-2] == tuple(range(1, len(perm) - 1))
+
+
+def crashes_in_fusion(product: Node) -> bool:
+    """It begins to fuse such an operand into a `MatMul`, gives up halfway if the ranks differ, and crashes."""
+    a, b = product.operands
+    return (_has_cast_batches(a) or _has_cast_batches(b)) and len(a.type.shape or ()) != len(b.type.shape or ())
+
+
+def _parts_ranks(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    before, after = made_by(old, "MatMul"), made_by(new, "MatMul")
+    crashes = before and after and crashes_in_fusion(after) and not crashes_in_fusion(before)
+    return "onnxruntime could not load the product" if crashes else None
+
+
+def _makes_empty_operand(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """Release 1.23 takes an empty constant for a neutral one, and drops the node that reads it."""
+    is_new = new.const is not None and old.const is None and 0 in new.const.shape
+    is_operand = is_new and any(reader.op in ("Add", "Sub", "Mul", "Div") for reader in old.uses)
+    return "onnxruntime would drop arithmetic with an empty constant" if is_operand else None
+
+
+def _miscounts_padding(node: Node, opset: int) -> str | None:
+    """From opset 19 on, release 1.23 divides by a wrong count at the far edges."""
+    is_uneven = node.attrs.get("ceil_mode") or len(set(node.attrs.get("pads", ()))) > 1
+    is_wrong = opset >= 19 and node.attrs.get("count_include_pad") and is_uneven
+    return "an AveragePool that counts uneven padding" if is_wrong else None
+
+
+def require_same_kernels(model: Model, old_opset: int) -> None:
+    """For an exact result, whose bits are those of this runtime."""
+    low, high = sorted((old_opset, model.opset))
+    for node in model.graph.all_nodes() if low < high else ():
+        if low < _NEW_KERNELS.get(node.op, 0) <= high:
+            raise UsageError(
+                f"an exact result cannot have opset {model.opset}: onnxruntime rounds the {node} "
+                f"differently before and from opset {_NEW_KERNELS[node.op]}"
+            )
+
+
 def _ends_formula(node: Node) -> bool:
     """The gain or bias of a written-out normalization, or the last factor of Gelu.
 
@@ -103,11 +154,14 @@ def _transposes_operand(node: Node) -> bool:
     return swaps_matrices and all(reader.op == "MatMul" for reader in node.output.uses)
 
 
+AVOIDS = (Limit(frozenset({"AveragePool"}), test=_miscounts_padding),)
 VETOES = (
     _gathers_strings,
     _packs_new_constant,
     _makes_zero_divisor,
     _leaves_int8_unquantized,
     _shows_target_of_empty_reshape,
+    _parts_ranks,
+    _makes_empty_operand,
 )
 FUSIONS = (_ends_formula, _is_curve_of_gelu, _transposes_operand)

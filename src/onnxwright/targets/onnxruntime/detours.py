@@ -12,6 +12,7 @@ from onnx import TensorProto
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parameters import scalar
 from onnxwright.rewrite import Const, Draft, Node, Rule, Stage, Value, pattern, require
+from onnxwright.targets.onnxruntime.behaviour import crashes_in_fusion
 
 _DEVIATION = "Sqrt(shifted := (mean := ReduceMean(Pow(x, power), ...)) + _)"
 
@@ -44,22 +45,10 @@ def keep_rank_of_reciprocal(op: Draft, a: Value, inverse: Value, one: Const, b: 
     return {inverse: op.Div(op.constant(1, b.elem_type), op.Unsqueeze(b, axes=range(one.rank - b.rank)))}
 
 
-def _has_cast_batches(value: Value) -> bool:
-    """Whether a `Transpose` moves its first axis among the last two, and is cast, by a node or by the runtime."""
-    cast = made_by(value, "Cast")
-    node = made_by(cast.inputs[0] if cast else value, "Transpose")
-    if node is None or not (cast or value.elem_type == TensorProto.FLOAT16):
-        return False
-    return value.rank > 2 and node.attrs.get("perm", ())[:-2] == tuple(range(1, value.rank - 1))
-
-
 @pattern("a @ b", stage=Stage.TARGET)
 def level_product_ranks(op: Draft, root: Node, a: Value, b: Value) -> Value | None:
-    """Cast(Transpose(x)) @ w = the same with both operands in one rank, where the first axis moves
-
-    With unequal ranks onnxruntime begins to fuse the three nodes, gives up halfway, and crashes.
-    """
-    if not (_has_cast_batches(a) or _has_cast_batches(b)) or a.rank == b.rank:
+    """Cast(Transpose(x)) @ w = the same with both operands in one rank, where the first axis moves"""
+    if not crashes_in_fusion(root):
         return None
     require(not op.exact or a.elem_type == TensorProto.FLOAT16, "the sums may be taken in another order")
     rank = max(a.rank, b.rank)
