@@ -2,6 +2,7 @@
 
 import json
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from onnxwright.api import tuning
 from onnxwright.cli import main
 from onnxwright.errors import CheckError, OnnxwrightError, UsageError
 from onnxwright.verify import timing as timing_module
+from onnxwright.verify.stopwatch import Stopwatch
 from onnxwright.verify.timing import Timing, clock_for, median_and_noise, time_pair
 
 
@@ -54,6 +56,18 @@ def test_timing_goes_on_while_it_is_unsure_but_not_for_ever(monkeypatch):
 def test_a_difference_that_two_loads_of_one_model_can_show_is_not_clear(monkeypatch):
     assert Machine(monkeypatch).time(0.01, 0.0099).verdict == "no clear difference"
     assert median_and_noise([*map(float, range(1, 101))]) == (50.5, 10.5)
+
+
+def test_the_order_of_loading_favours_neither_model(monkeypatch, tmp_path):
+    machine, speeds = Machine(monkeypatch), iter([0.104, 0.1, 0.104, 0.1])
+    onnx.save(sigmoid(), path := tmp_path / "a.onnx")
+
+    def load(path, threads):
+        work = machine.work(next(speeds))
+        return SimpleNamespace(run=lambda feeds: work())
+
+    timing = Stopwatch({"x": np.ones((1, 4))}, 1, 60, load=load, clock=lambda: machine.processor).time(path, path)
+    assert timing.ratio == pytest.approx(1) and timing.verdict == "no clear difference"
 
 
 def test_processor_time_serves_only_one_thread_and_only_if_it_is_fine(monkeypatch):

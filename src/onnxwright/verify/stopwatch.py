@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from pathlib import Path
+from time import process_time
 
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import CheckError, UsageError
@@ -14,7 +15,7 @@ from onnxwright.verify.cases import describe, make_cases
 from onnxwright.verify.given import Inputs, read_inputs
 from onnxwright.verify.runtime import Feeds, RunFailure, Runner
 from onnxwright.verify.sizes import Style
-from onnxwright.verify.timing import Clock, Timing, clock_for, time_pair
+from onnxwright.verify.timing import Clock, Timing, Work, clock_for, pooled, time_pair
 
 _STYLE = Style(1, (128,), roomy=True)
 
@@ -44,16 +45,20 @@ class Stopwatch:
 
     def time(self, before: Path, after: Path, labels: Sequence[str] = ("the source", "the result")) -> Timing:
         """Both get the same inputs if they can. `labels` are what an error calls them."""
+        start = process_time()
         first, second = self._open(before, labels[0]), self._open(after, labels[1])
+        loads = 2 if process_time() - start < self.seconds else 1
         feeds = others = self.feeds(before, first, labels[0])
         if _failure(second, feeds):  # It may have fixed a size that the first leaves open, or have other inputs.
             others = self.feeds(after, second, labels[1])
             feeds = feeds if _failure(first, others) else others
-        works = partial(_run, first, feeds), partial(_run, second, others)
-        try:
-            timing = time_pair(*works, self.seconds, self.clock or clock_for(self.threads))
-        except RunFailure as error:
-            raise CheckError(f"a model that ran at first fails while it is timed: {error}") from None
+        timing = self._time(partial(_run, first, feeds), partial(_run, second, others), self.seconds / loads)
+        if loads == 2:
+            # The model that is loaded first fills the gaps in the heap, and its scattered nodes run a little slower.
+            del first, second
+            second, first = self._open(after, labels[1]), self._open(before, labels[0])
+            again = self._time(partial(_run, first, feeds), partial(_run, second, others), self.seconds / loads)
+            timing = pooled(timing, again)
         shapes = " against ".join(dict.fromkeys("; ".join(map(describe, cases)) for cases in (feeds, others)))
         return replace(timing, inputs=shapes, threads=self.threads, feeds=feeds)
 
@@ -68,6 +73,12 @@ class Stopwatch:
             return given or [case.feeds for case in make_cases(builder, runner, [_STYLE])]
         except (CheckError, UsageError) as error:
             raise type(error)(f"cannot time {label}: {error}") from None
+
+    def _time(self, before: Work, after: Work, seconds: float) -> Timing:
+        try:
+            return time_pair(before, after, seconds, self.clock or clock_for(self.threads))
+        except RunFailure as error:
+            raise CheckError(f"a model that ran at first fails while it is timed: {error}") from None
 
     def _open(self, path: Path, label: str) -> Runner:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import sqrt
+from math import hypot, sqrt
 from statistics import median
 from time import perf_counter, process_time
 from typing import Any, NamedTuple, TypeAlias
@@ -111,6 +111,13 @@ def time_pair(before: Work, after: Work, seconds: float, clock: Clock) -> Timing
         ratios.append(samples[1][-1] / samples[0][-1])
     ratio, noise = median_and_noise(ratios)
     return Timing(median(samples[0]), median(samples[1]), ratio, max(noise, _LEAST_NOISE * ratio), len(ratios))
+
+
+def pooled(a: Timing, b: Timing) -> Timing:
+    """Two timings of one pair as one. What they disagree by counts as noise."""
+    ratio = sqrt(a.ratio * b.ratio)
+    noise = max(hypot(a.noise, b.noise) / 2, abs(a.ratio - b.ratio) / 2, _LEAST_NOISE * ratio)
+    return Timing(sqrt(a.before * b.before), sqrt(a.after * b.after), ratio, noise, a.rounds + b.rounds)
 
 
 def _sample(work: Work, repeats: int, clock: Clock) -> float:
