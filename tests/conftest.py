@@ -10,6 +10,8 @@ import onnx
 import onnxruntime
 import pytest
 
+from onnxwright.cli import main
+
 # Python 3.10 gets no later onnxruntime than 1.23. It lacks kernels, and treats empty tensors and NaN differently.
 NEED_NEW_RUNTIME = (
     r"test_results_give_the_expected_outputs",
@@ -48,3 +50,13 @@ def pytest_collection_modifyitems(items):
             for item in items:
                 if any(re.match(name, item.name) for name in names):
                     item.add_marker(pytest.mark.skip(f"needs {package.__name__} {least[0]}.{least[1]}"))
+
+
+@pytest.fixture
+def command(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return stop.value.code, *capsys.readouterr()
+
+    return call

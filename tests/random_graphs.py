@@ -2,6 +2,8 @@
 
 It goes on until COUNT graphs have been judged. Each fault gets a line with its seed and the rules that it needs, and
 the first of each kind is shrunk and printed. With a COUNT of 1 and that seed, any other is too.
+
+`python tests/random_graphs.py --surgery COUNT [FIRST_SEED]` tries the options that change the inputs or outputs.
 """
 
 import sys
@@ -10,6 +12,7 @@ from itertools import count
 from fuzzing.cases import random_case
 from fuzzing.judge import Judge, Tally
 from fuzzing.shrinking import needed_rules, shrink
+from fuzzing.surgery import examine_surgery, surgery_case
 
 from onnxwright.api.rules import every_rule
 
@@ -32,5 +35,18 @@ def main(graphs, first_seed=0):
     return int(bool(tally.faults))
 
 
+def surgery(cases, first_seed=0):
+    tally = Tally()
+    with Judge(examine_surgery) as judge:
+        for seed in range(first_seed, first_seed + cases):
+            tally.add(outcome := judge.examine(case := surgery_case(seed)))
+            if outcome.fault:
+                print(f"seed {seed}: {outcome.fault}: {outcome.detail}\n{case}\n", flush=True)
+    print(tally)
+    return int(bool(tally.faults))
+
+
 if __name__ == "__main__":
+    if sys.argv[1] == "--surgery":
+        sys.exit(surgery(*map(int, sys.argv[2:])))
     sys.exit(main(*map(int, sys.argv[1:])))

@@ -13,12 +13,14 @@ from onnxwright.shapes import ShapeInference
 
 if TYPE_CHECKING:
     from onnxwright.api.checking import bench, bisect, check, profile
+    from onnxwright.api.folders import optimize_folder
     from onnxwright.api.logs import explain, replay_log
     from onnxwright.api.tuning import tune
 else:
     _ON_DEMAND = {
         **dict.fromkeys(("bench", "bisect", "check", "profile"), "checking"),
         **dict.fromkeys(("explain", "replay_log"), "logs"),
+        "optimize_folder": "folders",
         "tune": "tuning",
     }
 
@@ -49,6 +51,7 @@ __all__ = [
     "check",
     "explain",
     "optimize",
+    "optimize_folder",
     "pattern",
     "pretty_onnx",
     "profile",

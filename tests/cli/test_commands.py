@@ -11,19 +11,9 @@ import pytest
 from support import op_types, parse
 
 from onnxwright import Result
-from onnxwright.cli import COMMANDS, main
+from onnxwright.cli import COMMANDS
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def command(capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture

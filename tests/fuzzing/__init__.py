@@ -8,6 +8,8 @@
     inputs            makes the inputs that a case must take
     runtime, trial    run a source and its result side by side
     promises          optimizes a case, and says what is wrong
+    surgery           does that for the options that change the inputs or outputs
+    batches           makes models of views and operators along axes, in which a batch is easily lost
     declarations      checks what a result declares
     excuses           lists the differences that are not ours
     old_runtime       adds those of an older onnxruntime

@@ -15,8 +15,8 @@ _PROCESSOR_SECONDS = 20
 
 
 class Judge:
-    def __init__(self):
-        self._pool = ProcessPoolExecutor(1)
+    def __init__(self, examine=examine):
+        self._examine, self._pool = examine, ProcessPoolExecutor(1)
 
     def __enter__(self):
         return self
@@ -27,7 +27,7 @@ class Judge:
     def examine(self, case):
         if case is None:
             return Outcome(discard="no valid model came of the seed")
-        if outcome := self._call(examine, case):
+        if outcome := self._call(self._examine, case):
             return outcome
         # The process died. Each step is now taken alone, to see in which.
         if not self._call(_run_source, case):

@@ -9,6 +9,8 @@ from fuzzing.protos import opset_of
 TARGETS = ("onnxruntime",)
 PRECISIONS = {"float16": TensorProto.FLOAT16}
 """For each `dtype`, the element type whose rounding a result may show."""
+NEW_BATCH = 11
+"""No model has it already."""
 _FIXED_SIZES = (1, 1, 2, 3, 3, 4, 0)
 
 
@@ -51,6 +53,57 @@ def choose_options(rng, model):
         if rng.random() < share and is_allowed and (value := choose(rng, model)):
             chosen[name] = value
     return chosen
+
+
+def _inner(rng, model):
+    """Some tensors of the main graph that are no outputs."""
+    names = sorted(
+        {name for node in model.graph.node for name in node.output if name} - set(_names(model.graph.output))
+    )
+    return rng.sample(names, min(len(names), rng.choice((1, 1, 2))))
+
+
+def _names(declarations):
+    return [declared.name for declared in declarations]
+
+
+def _slices(rng, model):
+    items = ("0", "-1", ":", ":", "1:", ":1", "-1:", "::2", "1:-1")
+    index = rng.choices(items, k=rng.choice((1, 1, 2)))
+    if rng.random() < 0.4:
+        index.insert(rng.randrange(len(index) + 1), "...")
+    return [f"{rng.choice(_names(model.graph.output))}[{','.join(index)}]", *["..."] * rng.randrange(2)]
+
+
+def _new_names(rng, model):
+    """They may be swapped, or be those of inner tensors."""
+    old = list(dict.fromkeys(_names([*model.graph.input, *model.graph.output])))
+    free = [*old, *_inner(rng, model), "new"]
+    return dict(zip(old, rng.sample(free, len(old))))
+
+
+def _batch(rng, model):
+    inputs = {name: shape for name, (_, shape) in promised_inputs(model).items() if shape and type(shape[0]) is int}
+    old, new = rng.choice([shape[0] for shape in inputs.values()] or [0]), rng.choice(("batch", NEW_BATCH))
+    return {name: [new, *[None] * (len(shape) - 1)] for name, shape in inputs.items() if shape[0] == old > 0}
+
+
+SURGERY = {
+    # Options that change the inputs or outputs, which fuzzing/surgery.py judges: how often, and the value
+    "freeze": (0.3, lambda rng, model: True),
+    "start_at": (0.3, _inner),
+    "outputs": (0.3, _slices),
+    "rename": (0.3, _new_names),
+    "drop_unused_inputs": (0.2, lambda rng, model: True),
+    "keep_functions": (0.3, lambda rng, model: True),
+}
+
+
+def choose_surgery(rng, model):
+    if rng.random() < 0.4 and (shapes := _batch(rng, model)):
+        return {"shapes": shapes}
+    chosen = {name: choose(rng, model) for name, (share, choose) in SURGERY.items() if rng.random() < share}
+    return {name: value for name, value in chosen.items() if value}
 
 
 def options_with_rules(model):

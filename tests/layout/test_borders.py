@@ -93,7 +93,7 @@ def test_it_asks_where_the_graph_does_not_tell(steps):
     ("options", "message"),
     [
         ({"input_layouts": {"X": "NCHW"}}, "no input 'X'; did you mean 'x'"),
-        ({"input_layouts": "NCHW"}, "input_layouts takes a dictionary"),
+        ({"input_layouts": "NCHW"}, "input_layouts must be a dictionary"),
         ({"output_layouts": {"x": "NCHW"}}, "no output 'x'"),
         ({"input_layouts": {"x": "CHW"}}, "has rank 4, but CHW has 3 letters"),
         ({"input_layouts": {"x": "NCHH"}}, "a letter for each axis"),

@@ -17,6 +17,7 @@ from onnxwright.api.run import Run
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
+from onnxwright.serde.sources import as_source
 from onnxwright.serde.transaction import check_output
 from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
@@ -33,9 +34,9 @@ from onnxwright.verify.timing import Timing
 from onnxwright.verify.verdict import Culprit, Verdict
 
 if TYPE_CHECKING:
-    from onnxwright.verify import lossy
+    from onnxwright.verify import changes, lossy
 else:
-    lossy = OnDemand("verify.lossy")
+    changes, lossy = map(OnDemand, ("verify.changes", "verify.lossy"))
 
 _SAMPLING_MARGIN = 1.25
 """By how much the error on other inputs may exceed the `max_error` that was met on the held-out ones."""
@@ -51,6 +52,7 @@ def check(source: Source, result: Source, *, inputs: Inputs = None, tolerance: f
         tolerance: the relative error to allow, in place of the one that suits the models' element types.
     """
     require_runtime()
+    source, result = as_source(source)[0], as_source(result)[0]
     before, after = serde.load(source), serde.load(result)
     problem = interface_difference(before.graph, after.graph)
     if not problem and not inputs and (narrowed := narrowed_input(before.graph, after.graph)):
@@ -72,6 +74,7 @@ def bench(before: Source, after: Source, *, inputs: Inputs = None, threads: int 
     """
     require_runtime()
     stopwatch = Stopwatch(inputs, threads, seconds)
+    before, after = as_source(before)[0], as_source(after)[0]
     for model in (before, after):
         serde.load(model)  # This names what is wrong with a file more clearly than the runtime does.
     with on_disk(_subject(before)) as first, on_disk(_subject(after)) as second:
@@ -85,7 +88,7 @@ def profile(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: 
     """
     require_runtime()
     stopwatch = Stopwatch(inputs, threads, seconds)
-    serde.load(model)
+    serde.load(model := as_source(model)[0])
     with on_disk(_subject(model)) as path:
         return profile_file(path, stopwatch, _label(model, "the model"))
 
@@ -138,6 +141,17 @@ def check_result(result: Run, inputs: Inputs, tolerance: float | None) -> Verdic
     history = result.history
     if not inputs and result.quantized:
         inputs = result.quantized.held_out
+    if not history.interface_records:
+        return _check_rewrites(result, inputs, tolerance)
+    changed = changes.Changes(history, inputs, None if result.quantized else tolerance)
+    if (failure := changed.failure()) is not None:
+        return failure
+    verdict = _check_rewrites(result, changed.inputs, tolerance)
+    return replace(verdict, notes=[*changed.notes, *verdict.notes])
+
+
+def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Verdict:
+    history = result.history
     with _reference(history, result.unchanged_source, inputs, tolerance) as reference:
         for stage in _stages(history):
             with on_disk(result.builder if stage is history else stage.replayer(len(stage.records)).builder) as path:

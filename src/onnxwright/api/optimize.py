@@ -8,15 +8,15 @@ from typing import Any, ParamSpec, Protocol
 
 from onnxwright.api.options import OPTIONS, Options
 from onnxwright.api.result import Result
-from onnxwright.build.builder import Source
 from onnxwright.build.nodes import suggest
 from onnxwright.ir import Model
+from onnxwright.serde.sources import Held
 
 _Keywords = ParamSpec("_Keywords")
 
 
 class _Optimize(Protocol[_Keywords]):
-    def __call__(self, model: Source | Model, *args: _Keywords.args, **options: _Keywords.kwargs) -> Result: ...
+    def __call__(self, model: Held | Model, *args: _Keywords.args, **options: _Keywords.kwargs) -> Result: ...
 
 
 def _with_keywords_of(table: Callable[_Keywords, Options]) -> Callable[[Callable[..., Result]], _Optimize[_Keywords]]:
@@ -36,8 +36,12 @@ def _with_keywords_of(table: Callable[_Keywords, Options]) -> Callable[[Callable
 
 
 @_with_keywords_of(Options)
-def optimize(model: Source | Model, **options: Any) -> Result:
-    """Optimize a model file or proto, which is not changed."""
+def optimize(model: Held | Model, **options: Any) -> Result:
+    """Optimize a model, which is not changed: a path, a proto, bytes, a binary file, or what PyTorch has exported."""
+    return Result(model, checked_options(options))
+
+
+def checked_options(options: dict[str, Any]) -> Options:
     if unknown := sorted(options.keys() - OPTIONS.keys()):
         raise TypeError(f"optimize() has no option {unknown[0]!r}{suggest(unknown[0], OPTIONS)}")
-    return Result(model, Options(**options))
+    return Options(**options)

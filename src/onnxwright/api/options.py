@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from onnxwright.verify.given import Inputs
 
 _BITS = {"int8": 8, "int4": 4}
+_OTHER_TYPE_NAMES = {"fp16": "float16", "f16": "float16", "half": "float16", "i8": "int8", "i4": "int4"}
+_OF_INTERFACE = (
+    *("freeze", "outputs", "start_at", "drop_unused_inputs", "rename"),
+    *("dims", "shapes", "assume", "input_layouts", "output_layouts", "keep"),
+)
 
 
 class Option(NamedTuple):
@@ -40,33 +45,46 @@ def _option(default: Any, flag: str | None, help: str, metavar: str | None = Non
     return field(default_factory=lambda: copy(default), metadata={"option": Option(flag, help, metavar, **details)})
 
 
-def _sizes(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(","))) if text else ()
+def _sizes(text: str) -> tuple[int | str, ...]:
+    items = [item.strip() for item in text.split(",")] if text else []
+    return tuple([-1 if item == "None" else item if item.isidentifier() else int(item) for item in items])
 
 
 @dataclass(kw_only=True)
 class Options:
     dims: Mapping[str, int] | None = _option({}, "--dim", "Fix a named input dimension.", "NAME=SIZE", parse=int)
-    shapes: Mapping[str, Sequence[int]] | None = _option(
-        {}, "--shape", "Fix the whole shape of an input.", "INPUT=1,3,224,224", parse=_sizes
+    shapes: Mapping[str, Sequence[int | str | None]] | None = _option(
+        {},
+        "--shape",
+        "Fix or change the sizes of an input. A name opens a size, and -1 leaves it as it is.",
+        "INPUT=1,3,224,224",
+        parse=_sizes,
     )
     assume: Sequence[str] = _option((), "--assume", "A fact about dimensions, such as 'total == past + seq'.", "FACT")
     skip: Sequence[str] = _option((), "--skip", "Leave a pattern out; `onnxwright patterns` lists them.", "PATTERN")
     keep: Sequence[str] = _option((), "--keep", "Leave a node or tensor as it is.", "NAME")
-    outputs: Sequence[str] = _option((), "--output", "Cut the model at this tensor.", "NAME")
+    outputs: Sequence[str] = _option(
+        (), "--output", "End at this tensor, or at a slice such as 'logits[:,-1:]'. '...' keeps the others.", "NAME"
+    )
+    start_at: Sequence[str] = _option((), "--start-at", "Make this tensor an input, and drop unused inputs.", "NAME")
+    drop_unused_inputs: bool = _option(False, "--drop-unused-inputs", "Remove the inputs that no node reads.")
+    rename: Mapping[str, str] = _option({}, "--rename", "Rename an input, an output or a dimension.", "OLD=NEW")
+    freeze: bool = _option(False, "--freeze", "Make constants of the initializers that are also inputs.")
     extra_patterns: Sequence[Rule] = _option(
         (), "--patterns", "Add your own patterns and passes: objects, or a Python file that defines them.", "FILE.py"
     )
+    keep_functions: bool = _option(False, "--keep-functions", "Optimize inside local functions, and inline none.")
     exact: bool = _option(False, "--exact", "Only rewrites that leave every floating-point operation as it was.")
     opset: int | None = _option(
         None, "--opset", "Raise the model to this opset, and use its operators.", "N", parse=int
     )
     target: str | None = _option(None, "--target", "The runtime that must run the result.", choices=NAMES)
-    dtype: str | None = _option(
+    dtype: Any = _option(  # noqa: RUF009
         None,
         "--dtype",
         "Store and compute in this type: in float16 where that is safe, or quantized.",
         choices=["float16", *_BITS],
+        parse=lambda text: _type_name(text),
     )
     calibration: Inputs = _option(  # noqa: RUF009
         None,
@@ -91,6 +109,7 @@ class Options:
     )
 
     def __post_init__(self) -> None:
+        self.dtype = _type_name(self.dtype)
         for name, (option, default) in OPTIONS.items():
             given = getattr(self, name)
             if given is None:
@@ -99,6 +118,8 @@ class Options:
                 self.extra_patterns = tuple(resolve(given, standard_rules()))
             elif default == ():
                 setattr(self, name, (given,) if isinstance(given, str) else tuple(given))
+            elif default == {} and not isinstance(given, Mapping):
+                raise UsageError(f"{name} must be a dictionary by name, not a {type(given).__name__}")
             elif option.choices and given not in option.choices:
                 raise UsageError(f"there is no {name} {given!r}; choose from {', '.join(option.choices)}")
         if self.exact and self.dtype:
@@ -122,10 +143,27 @@ class Options:
         """Those of the integers to quantize to, or 0."""
         return _BITS.get(self.dtype or "", 0)
 
+    @property
+    def changes_interface(self) -> bool:
+        return any(getattr(self, name) for name in _OF_INTERFACE)
+
+    @property
+    def skipped(self) -> Sequence[str]:
+        """The rules that `skip` and other options leave out."""
+        return (*self.skip, "InlineFunctions") if self.keep_functions else self.skip
+
     def plain(self) -> dict[str, Any]:
         """Those that were given, as JSON holds them. The user's patterns go by name."""
         given = {name: _plain(value) for name, value in vars(self).items() if OPTIONS[name][0].is_logged and value}
         return given if self.calibration is None else given | {"calibration": True}
+
+
+def _type_name(given: Any) -> Any:
+    """For `fp16`, NumPy's `float16` and PyTorch's, the name that the table has."""
+    if given is None:
+        return None
+    name = getattr(given, "__name__", str(given)).removeprefix("torch.").lower()
+    return _OTHER_TYPE_NAMES.get(name, name)
 
 
 def _described(spec: Field[Any]) -> tuple[Option, Any]:
@@ -137,7 +175,7 @@ OPTIONS = {spec.name: _described(spec) for spec in fields(Options)}
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, str | bool | float):
+    if isinstance(value, str | bool | float | None):
         return value
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

@@ -35,13 +35,15 @@ class Result(Run):
         path: str | PathLike[str],
         progress: Callable[[int, int], None] | None = None,
         transaction: Transaction | None = None,
+        external_data: bool | None = None,
     ) -> None:
-        """Write the model atomically, streaming its weights; as external data where the source had it, or past 2 GB.
+        """Write the model atomically, streaming its weights.
 
+        `external_data` asks for a data file, or for one file. By default it follows the source, up to 2 GB.
         Files that are saved with one `transaction` take their names together, when that ends.
         """
         with collection_paused():
-            self.builder.save(path, progress, transaction)
+            self.builder.save(path, progress, transaction, external_data)
         self._saved_as = Path(path)
 
     def to_onnx(self) -> ModelProto:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike, stat
 from time import perf_counter
@@ -16,53 +17,58 @@ from onnxwright.api.options import Options
 from onnxwright.api.rules import standard_rules
 from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
-from onnxwright.errors import UsageError
+from onnxwright.errors import OnnxwrightError, UsageError
 from onnxwright.ir import LocalRewriting, Model
 from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite import Report, Rule, Stage
 from onnxwright.rewrite.pattern import stage_of
-from onnxwright.rules import FUSED_OPERATORS, ON_REQUEST, interface
-from onnxwright.rules.layout.borders import set_layouts
+from onnxwright.rules import FUSED_OPERATORS, ON_REQUEST
+from onnxwright.rules.cleanup.functions import inlined_operators
 from onnxwright.serde import LoadedModel, collection_paused
+from onnxwright.serde.sources import Held, as_source
 from onnxwright.serde.storage import SourceFile
-from onnxwright.shapes import fix_inputs
 from onnxwright.target import Target
 from onnxwright.targets import find_target
 from onnxwright.targets.onnxruntime.behaviour import require_same_kernels
 
 if TYPE_CHECKING:
     from onnxwright import log
-    from onnxwright.api import quantizing
+    from onnxwright.api import functions, quantizing, surgery
     from onnxwright.verify.loss import Loss
 else:
-    log, quantizing = map(OnDemand, ("log", "api.quantizing"))
+    log, functions, quantizing, surgery = map(OnDemand, ("log", "api.functions", "api.quantizing", "api.surgery"))
 
 AnyRun = TypeVar("AnyRun", bound="Run")
 
 
 class Run:
-    def __init__(self, source: Source | Model, options: Options) -> None:
+    def __init__(self, model: Held | Model, options: Options) -> None:
         start = perf_counter()
-        self.source = source
+        source, folder = as_source(model)
+        self.source: Source | Model = source
+        self._base_dir = folder if options.base_dir is None else options.base_dir
         self.options = options
         self.target = find_target(options.target)
         if options.opset is not None:
             self.target = replace(self.target, allows=self.target.allows | FUSED_OPERATORS)
         with collection_paused():
-            self.builder = builder = GraphBuilder(source, base_dir=options.base_dir)
+            self.builder = builder = GraphBuilder(source, base_dir=self._base_dir)
             self.operators_before = count_operators(builder.model)
             old_opset = builder.model.opset
-            _set_interface(builder, options)
+            if options.changes_interface:
+                surgery.set_interface(builder, options, self.target)
             rules = _prepare(builder, options, self.target)
             optimizer = GraphOptimizer(
                 builder,
                 rules,
                 extra_patterns=options.extra_patterns,
-                skip=options.skip,
+                skip=options.skipped,
                 exact=options.exact,
                 target=self.target,
             )
             optimizer.optimize()
+            if options.keep_functions and builder.model.functions:
+                functions.optimize_functions(builder, options, self.target)
         self.quantized = quantizing.quantize(builder, options) if options.bits else None
         if options.exact:
             require_same_kernels(builder.model, old_opset)
@@ -85,6 +91,20 @@ class Run:
         return self.quantized.loss if self.quantized else None
 
     @property
+    def advice(self) -> str:
+        """What `freeze` would gain, if the model has inputs with defaults. It takes a second run to find that out."""
+        count = len(self.builder.graph.defaults)
+        if not count or self.options.freeze:
+            return ""
+        text = f"{count:,} {'initializer is also an input' if count == 1 else 'initializers are also inputs'}, "
+        text += "which callers can override; --freeze makes constants of such inputs"
+        if not self.options.bits:
+            with suppress(OnnxwrightError):
+                frozen = self.rerun(freeze=True).operators_after.total()
+                text += f", and leaves {frozen:,} nodes in place of {self.operators_after.total():,}"
+        return text
+
+    @property
     def rewrites(self) -> list[LocalRewriting]:
         """Every change, in order."""
         return list(self.builder.rewrites)
@@ -96,7 +116,7 @@ class Run:
     @property
     def unchanged_source(self) -> Source | None:
         """The source as it was given, unless its file has been replaced, or it needs `base_dir` to be read."""
-        if self.options.base_dir is not None or isinstance(self.source, Model):
+        if self._base_dir is not None or isinstance(self.source, Model):
             return None
         if isinstance(self.source, ModelProto):
             return self.source
@@ -111,8 +131,10 @@ class Run:
 
 
 def count_operators(model: Model) -> Counter[str]:
-    """In subgraphs too."""
-    return Counter([node.op for graph in model.graph.walk() for node in graph.nodes])
+    """The one count of nodes: with those of subgraphs, with local functions as if inlined, and without `Constant`."""
+    counts = inlined_operators(model)
+    del counts["Constant"]
+    return counts
 
 
 def _is_at(file: SourceFile, path: str | PathLike[str]) -> bool:
@@ -121,20 +143,6 @@ def _is_at(file: SourceFile, path: str | PathLike[str]) -> bool:
         return vars(SourceFile(file.path, stat(path))) == vars(file)
     except OSError:
         return False
-
-
-def _set_interface(builder: GraphBuilder, options: Options) -> None:
-    if options.outputs:
-        interface.select_outputs(builder, options.outputs)
-    if patch := fix_inputs(builder.model, options.dims, options.shapes, options.assume):
-        builder.commit(patch)
-    for name in options.input_layouts:
-        if any(f"{name}[" in text for text in options.assume):
-            raise UsageError(f"an assumption cannot count the axes of {name!r}, since its layout changes")
-    if options.input_layouts or options.output_layouts:
-        set_layouts(builder, options.input_layouts, options.output_layouts)
-    if options.keep:
-        interface.keep(builder, options.keep)
 
 
 def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Rule]:

@@ -99,10 +99,11 @@ class GraphBuilder(Author):
         path: str | PathLike[str],
         progress: Callable[[int, int], None] | None = None,
         transaction: serde.Transaction | None = None,
+        external_data: bool | None = None,
     ) -> None:
         """Write the model atomically, streaming its weights. `progress` gets the bytes done and the total."""
         with self._finished() as model:
-            serde.save(model, path, progress, transaction)
+            serde.save(model, path, progress, transaction, external_data)
 
     def saved_size(self) -> int:
         """The bytes that `save` writes in the binary format, external data included. No weight is read."""

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxwright.verify.verdict import Verdict
 
 
-@click.command(short_help="Optimize a model, file to file.")
+@click.command(short_help="Optimize a model, file to file, or a folder of them.")
 @click.argument("source", metavar="IN", type=FILE)
 @click.argument("destination", metavar="OUT", type=FILE)
 @parameters.options()
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 @threads_option
 @click.option("--log", type=FILE, metavar="FILE", help="Write each change, for replay, explain and bisect.")
 @click.option("--report", type=FILE, metavar="FILE.html", help="Write a page that shows each change.")
+@click.option("--external-data/--one-file", default=None, help="Where the weights go. By default, as in the source.")
 @parameters.json_option
 def command(
     source: Path,
@@ -50,6 +51,7 @@ def command(
     threads: int,
     log: Path | None,
     report: Path | None,
+    external_data: bool | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -57,13 +59,25 @@ def command(
 
     Inputs and outputs keep their names and types, and the result needs no newer runtime than the source. Options that
     take a name can be repeated.
+
+    If IN is a folder, each model in it is optimized into the folder OUT, and its other files are copied. --inputs and
+    --calibration then also take MODEL=PATH, and --log and --report name folders.
     """
+    if inputs and not (check or bench or tune) and not inputs[0].exists():
+        raise UsageError(f"--inputs takes a file of arrays; to cut the model at a tensor, use --start-at {inputs[0]}")
     if (inputs and not (check or bench or tune)) or (tolerance is not None and not check):
         raise UsageError("--inputs needs --check, --bench or --tune, and --tolerance needs --check")
     if check or bench or tune:
         from onnxwright.verify.runtime import require_runtime
 
         require_runtime()
+    if source.is_dir():
+        from onnxwright.cli.folders import optimize_into
+
+        if bench or tune:
+            raise UsageError("--bench and --tune take one model, not a folder")
+        options |= {"check": check, "inputs": inputs, "tolerance": tolerance, "external_data": external_data}
+        return optimize_into(source, destination, options | {"logs": log, "reports": report}, as_json)
     read = [*inputs, *(options["calibration"] or ()), *click.get_current_context().meta[parameters.PATTERN_FILES]]
     check_outputs({"OUT": destination}, read)
     log_data = Path(f"{log}.data") if log and options["calibration"] else None
@@ -91,13 +105,15 @@ def command(
     findings = [finding for finding in (verdict, timing) if finding is not None]
     size_before = stored_size(source)
     # The log and the report are of most use after a failed check, so they are written then too.
-    seconds += _write(result, None if failed else destination, log, report, findings)
-    summary = {} if failed else _summarize(result, size_before, stored_size(destination), seconds)
+    seconds += _write(result, None if failed else destination, log, report, findings, external_data)
+    summary = {} if failed else summarize(result, size_before, stored_size(destination), seconds)
     if as_json:
-        click.echo(json.dumps(summary | _measurements(result, verdict, timing, tune), indent=2))
+        click.echo(json.dumps(summary | measurements(result, verdict, timing, tune), indent=2))
     else:
         if summary:
             _echo_summary(summary)
+        if advice := result.advice:
+            click.echo(advice)
         if result.loss:
             click.echo(result.loss)
         if tune:
@@ -107,16 +123,22 @@ def command(
     if failed:
         click.echo(f"{str(destination)!r} was not written", err=True)
         sys.exit(CHECK_FAILED)
+    return None
 
 
 def _write(
-    result: Result, destination: Path | None, log: Path | None, report: Path | None, findings: list[Verdict | Timing]
+    result: Result,
+    destination: Path | None,
+    log: Path | None,
+    report: Path | None,
+    findings: list[Verdict | Timing],
+    external_data: bool | None,
 ) -> float:
     """Write the files together, and return the seconds that the model took."""
     start = perf_counter()
     with progress("Saving") as update, Transaction() as files:
         if destination:
-            result.save(destination, update, files)
+            result.save(destination, update, files, external_data)
         seconds = perf_counter() - start
         if log:
             result.save_log(log, files)
@@ -132,9 +154,10 @@ def _write(
     return seconds
 
 
-def _measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
+def measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
     trials = {trial.group: {"kept": trial.is_kept, **trial.timing.as_json()} for trial in result.trials}
     parts = {
+        "advice": result.advice,
         "loss": result.loss and result.loss.as_json(),
         "check": None if verdict is None else verdict.as_json(),
         "bench": timing and timing.as_json(),
@@ -152,7 +175,7 @@ def _echo_trials(result: Result) -> None:
         click.echo("for the same result without timing: " + " ".join(f"--skip {name}" for name in result.options.skip))
 
 
-def _summarize(result: Result, size_before: int, size_after: int, seconds: float) -> dict[str, Any]:
+def summarize(result: Result, size_before: int, size_after: int, seconds: float) -> dict[str, Any]:
     def side(operators: Counter[str], size: int) -> dict[str, Any]:
         return {"nodes": operators.total(), "bytes": size, "operators": dict(sorted(operators.items()))}
 

@@ -41,8 +41,10 @@ def options(*names: str) -> Callable[[Command], Command]:
                 details |= {"multiple": True, "type": FILE, "callback": lambda context, parameter, paths: paths or None}
             elif default is False:
                 details["is_flag"] = True
+            elif option.choices and option.parse is str:
+                details["type"] = click.Choice(option.choices)
             else:
-                details["type"] = click.Choice(option.choices) if option.choices else option.parse
+                details |= {"type": option.parse, "metavar": option.metavar or f"[{'|'.join(option.choices)}]"}
             command = click.option(option.flag or "", name, help=option.help, **details)(command)
         return command
 

@@ -1,7 +1,7 @@
 """The graph, and the one way to change it."""
 
 from onnxwright.ir.attributes import NO_ATTRIBUTES, Attributes, OpaqueAttribute, attributes
-from onnxwright.ir.clone import clone_graph, clone_nodes
+from onnxwright.ir.clone import clone_graph, clone_nodes, copy_of
 from onnxwright.ir.commit import commit, needs_identity
 from onnxwright.ir.graph import NEW, Graph, Node, Value
 from onnxwright.ir.model import Declarations, Model
@@ -37,6 +37,7 @@ __all__ = [
     "clone_nodes",
     "commit",
     "container_type",
+    "copy_of",
     "dtype_of",
     "elem_type_of",
     "needs_identity",

@@ -13,6 +13,13 @@ def _clone_value(value: Value, into: Graph, copies: dict[Value, Value]) -> Value
     return copy
 
 
+def copy_of(value: Value) -> Value:
+    """The output of a detached `Identity`, for where a value of its own is needed."""
+    copy = Node(value.graph, "Identity", [value], [Value("Identity", value.graph)]).output
+    copy.type = value.type
+    return copy
+
+
 def clone_nodes(nodes: Iterable[Node], into: Graph, copies: dict[Value, Value]) -> list[Node]:
     """Copy nodes, given in topological order. They read `copies[v]` for each `v` there, and add their outputs to it."""
     clones = []

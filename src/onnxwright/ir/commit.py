@@ -137,7 +137,9 @@ def _apply_header(model: Model, header: Header, redirects: dict[Value, Value], c
         graph.inputs = list(header.inputs)
     for value, declared in header.declarations.items():
         if value.declared is not None and value.declared != declared:
-            model.former_declarations.setdefault(value, value.declared)
+            model.former_declarations.append((value, value.declared))
+            if declared.name != value.declared.name:
+                claims[value] = declared.name
             value.declared = declared
     if header.outputs is not None:
         former_outputs = graph.outputs

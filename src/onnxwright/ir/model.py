@@ -34,8 +34,8 @@ class Model:
         self.functions: list[FunctionProto] = []
         self.assumptions: tuple[str, ...] = ()
         """The user's facts about dimensions."""
-        self.former_declarations: dict[Value, ValueInfoProto] = {}
-        """What the source declared of the inputs whose sizes have been fixed since."""
+        self.former_declarations: list[tuple[Value, ValueInfoProto]] = []
+        """What was declared of inputs before their sizes were fixed or renamed."""
         self.declarations: Declarations | None = None
         """What to write in place of the source's declarations and notes. It is set only while the model is written."""
         self.tensors: list[Tensor] = []

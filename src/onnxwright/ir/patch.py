@@ -27,7 +27,7 @@ class Header:
     """The main graph's outputs. Each value takes the name in its declaration."""
     kept: Sequence[Value] = ()
     declarations: Mapping[Value, ValueInfoProto] = field(default_factory=dict)
-    """New declarations for values among `inputs`."""
+    """New declarations for values among `inputs`. A value takes the name in its declaration, if that changes."""
 
 
 @dataclass(slots=True)

@@ -48,12 +48,17 @@ class History:
 
     @property
     def interface_records(self) -> int:
-        """How many of the first records set the inputs and outputs that the user asked for."""
-        for count, record in enumerate(self.records):
-            header = record.header
-            if header is None or header.opsets or not (header.inputs or header.outputs or header.assumptions):
-                return count
-        return len(self.records)
+        """How many of the first records it takes to set the inputs and outputs that the user asked for."""
+        return max(self.interface_changes, default=0)
+
+    @property
+    def interface_changes(self) -> dict[int, str]:
+        """The names of the records that change inputs or outputs, by their numbers."""
+        return {
+            number: record.pattern_name
+            for number, record in enumerate(self.records, 1)
+            if (header := record.header) and (header.inputs, header.outputs, header.assumptions) != (None,) * 3
+        }
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -67,6 +67,19 @@ def common_factors(before: Shape, after: Shape) -> tuple[Factor, ...] | None:
     return None if left or right else tuple(factors)
 
 
+def axes_holding(shape: Shape, outer: Dim, size: Dim) -> list[tuple[int, Dim]]:
+    """The axes that can hold the second factor of `[outer, size, rest]`, each with the part of `outer` that it has too.
+
+    Only a size of 1 has several. Then an axis of just that size comes first, and then one that starts with it.
+    """
+    found = []
+    for axis, length in enumerate(shape):
+        within = exact_div(outer, product(shape[:axis]))
+        if within is not None and exact_div(length, within * size) is not None:
+            found.append((axis, within))
+    return sorted(found, key=lambda place: (shape[place[0]] != size, place[1] != 1))
+
+
 class Shuffle(NamedTuple):
     """What a chain of views and transposes does to the order of elements: it views them as `sizes`, and transposes.
 

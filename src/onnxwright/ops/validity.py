@@ -27,7 +27,7 @@ def load_valid(source: ModelProto | str | PathLike[str], base_dir: str | PathLik
     try:
         check_nodes((node for graph in model.graph.walk() for node in graph.nodes), model.opsets)
     except ModelError as error:
-        raise error if isinstance(source, ModelProto) else ModelError(f"{fspath(source)!r}: {error}") from None
+        raise (ModelError(f"{fspath(source)!r}: {error}") if isinstance(source, str | PathLike) else error) from None
     return model
 
 

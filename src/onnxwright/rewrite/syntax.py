@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, TypeAlias
@@ -13,6 +14,10 @@ from onnxwright.build.nodes import suggest
 from onnxwright.errors import PatternError
 
 WILDCARD = "_"
+
+_LAST_ELLIPSIS = re.compile(r",\s*\.\.\.(?=\s*,?\s*\))")
+_AS_KEYWORD = ", **..."
+"""Python takes no plain argument after a keyword, so a closing `...` is read as this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +57,7 @@ _OPERATORS = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Div: "Div", a
 def parse_forms(text: str) -> list[Form]:
     """Each choice among the alternatives (`a | b`) is a form of its own."""
     try:
-        tree = ast.parse(f"({text})", mode="eval").body
+        tree = ast.parse(f"({_LAST_ELLIPSIS.sub(_AS_KEYWORD, text)})", mode="eval").body
     except SyntaxError as error:
         raise PatternError(f"cannot read {text!r}: {error.msg}") from None
     forms = []
@@ -97,7 +102,9 @@ def _calls(tree: ast.Call) -> list[Term]:
                 inputs.append(_terms(argument))
             case _:
                 raise _unreadable(argument)
-    keywords = {keyword.arg or "": _keyword(keyword.value) for keyword in tree.keywords}
+    named = [keyword for keyword in tree.keywords if ast.unparse(keyword) != "**..."]
+    keywords = {keyword.arg or "": _keyword(keyword.value) for keyword in named}
+    is_open |= len(named) < len(tree.keywords)
     return [NodeTerm(_ops(tree.func), choice, keywords, rest, is_open) for choice in product(*inputs)]
 
 

@@ -57,7 +57,8 @@ def read_file(path: Path, origin: Origin) -> ModelProto:
                 return parse_text(file.read(), name)
             return ModelProto.FromString(read_skeleton(file, status.st_size))
     except OSError as error:
-        raise ModelError(f"it cannot be read: {error.strerror}") from error
+        hint = "; `optimize_folder` and `onnxwright optimize` take one" if path.is_dir() else ""
+        raise ModelError(f"it cannot be read: {error.strerror}{hint}") from error
     except TruncatedError:
         raise ModelError("it is truncated, or is not an ONNX model") from None
     except DecodeError as error:

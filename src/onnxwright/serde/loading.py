@@ -16,20 +16,22 @@ from onnxwright.serde.collector import collection_paused
 from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
 from onnxwright.serde.reader import Reader, standard_domain
+from onnxwright.serde.sources import Held, as_source
 from onnxwright.serde.storage import LoadedModel, Origin
 from onnxwright.serde.tensors import embed_data
 
 
-def load(source: str | os.PathLike[str] | ModelProto, base_dir: str | os.PathLike[str] | None = None) -> LoadedModel:
+def load(held: Held, base_dir: str | os.PathLike[str] | None = None) -> LoadedModel:
     """Read a model, and leave its large tensors on disk. The result shares nothing with a proto that it came from.
 
     External data is looked for in `base_dir`, by default the file's folder.
     """
-    folder = None if base_dir is None else Path(base_dir).resolve()
+    source, folder = as_source(held)
+    folder = folder and folder.resolve() if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
         with naming_faults(source):
             return _build(source, copy_without(source.graph, "initializer"), Origin(folder))
-    check_path(source, "a model must be a path or a ModelProto")
+    check_path(source, "a model must be a path, a ModelProto, bytes or a binary file")
     path = Path(source)
     try:
         origin = Origin(folder or Path(os.path.realpath(path.parent)))

@@ -26,15 +26,20 @@ Progress: TypeAlias = Callable[[int, int], object]
 
 
 def save(
-    model: Model, path: PathLike, progress: Progress | None = None, transaction: Transaction | None = None
+    model: Model,
+    path: PathLike,
+    progress: Progress | None = None,
+    transaction: Transaction | None = None,
+    external_data: bool | None = None,
 ) -> None:
     """Write a model, in the format that the suffix names; with a `transaction`, together with that one's other files.
 
-    Weights go to the file `<name>.data` beside it if the source had external data, or if they pass 2 GB.
+    Weights go to the file `<name>.data` beside it if `external_data` says so; by default, if the source had external
+    data, or if they pass 2 GB.
     """
     check_output(path)
     with joining(transaction) as files, naming_output(path):
-        _Save(model, Path(path), progress, files).run()
+        _Save(model, Path(path), progress, files).run(external_data)
 
 
 def saved_size(model: Model) -> int:
@@ -54,19 +59,26 @@ class _Save:
         source = self.origin.file
         # A link to the source is replaced itself, so there the source stays.
         self.replaces_source = source is not None and not path.is_symlink() and is_same_file(path, source.path)
+        # Some loaders look for `model.onnx_data` by its name, so a namesake of the source in another folder keeps that.
+        is_namesake = not self.replaces_source and list(self.origin.data_files) == [f"{path.name}_data"]
+        self.suffix = "_data" if is_namesake else ".data"
 
-    def run(self) -> None:
+    def run(self, external_data: bool | None) -> None:
         if self._source_data(self.path):
             raise OSError("it holds the weights of the source model")
         if self.replaces_source and self.origin.file:
             self.files.before_commit.append(self.origin.file.hold)
 
         if name := text_format(self.path):
+            if external_data:
+                raise OSError("a model in a text format holds its weights itself")
             return self._save_single([to_text(to_proto(self.model), name)])
-        if not self.origin.data_files:
+        if not (self.origin.data_files if external_data is None else external_data):
             pieces = Writer(self.model).model()
             if wire.size(pieces) <= wire.MAX_MESSAGE_BYTES:
                 return self._save_single(pieces)
+            if external_data is not None:
+                raise OSError("one file holds at most 2 GB, so this model needs external data")
         return self._save_with_data()
 
     def _save_single(self, pieces: list[Piece]) -> None:
@@ -77,7 +89,7 @@ class _Save:
         """Two files cannot be replaced at once. So the data goes under a free name, and takes its own afterwards."""
         earlier = data_files(self.path)
         superseded = self._superseded(earlier)
-        names = (self.path.with_name(f"{self.path.name}{f'.{n}' if n else ''}.data") for n in count())
+        names = (self.path.with_name(f"{self.path.name}{f'.{n}.data' if n else self.suffix}") for n in count())
         final = next(name for name in names if name in superseded or not os.path.lexists(name))
         first = next(name for name in names if not os.path.lexists(name)) if final in superseded else final
 
@@ -112,7 +124,7 @@ class _Save:
 
     def _superseded(self, earlier: list[Path]) -> list[Path]:
         """The earlier output's data files that are named as ours are, and that neither the source nor another needs."""
-        ours = re.compile(re.escape(self.path.name) + r"(\.\d+)?\.data")
+        ours = re.compile(re.escape(self.path.name) + rf"((\.\d+)?\.data|{re.escape(self.suffix)})")
         named = [path for path in earlier if path.parent == self.path.parent and ours.fullmatch(path.name)]
         return used_only_by(self.path, [path for path in named if self.replaces_source or not self._source_data(path)])
 

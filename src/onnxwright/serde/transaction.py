@@ -54,7 +54,7 @@ class Transaction:
             if error_type is None:
                 self.commit()
         finally:
-            self._discard()
+            self.discard()
 
     def write(
         self,
@@ -122,11 +122,12 @@ class Transaction:
             raise
         self._new_folders.clear()
         finishing = self.after_commit
-        self._discard()
+        self.discard()
         for finish in finishing:
             finish()
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
+        """Forget the files that have no names yet."""
         for staged in self._staged:
             for path in (staged.temporary, staged.backup):
                 with suppress(OSError):

@@ -5,21 +5,26 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Integral
+from typing import TypeAlias
 
 from onnx import TensorShapeProto, ValueInfoProto
 
 from onnxwright.dim import MAX_SIZE
 from onnxwright.errors import UsageError
-from onnxwright.ir import Header, Model, Patch, Value
+from onnxwright.ir import Graph, Header, Model, Patch, Value
 from onnxwright.serde.types import dimension_names, dimensions
 from onnxwright.shapes.assumptions import Vocabulary, quoted
-from onnxwright.shapes.declared import default_shape, is_fixed, name_of, repeated_names
+from onnxwright.shapes.declared import default_shape, is_fixed, is_placeholder, name_of, repeated_names
+
+Size: TypeAlias = int | str | None
+"""A number, a name, or None for the size as it is."""
+Shapes: TypeAlias = Mapping[str, Sequence[Size]]
 
 
 def fix_inputs(
     model: Model,
     dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     assume: Iterable[str] | None = None,
 ) -> Patch | None:
     """The patch that fixes input sizes and records assumptions, or None if there is nothing to change.
@@ -34,18 +39,15 @@ def fix_inputs(
         return None
     graph = model.graph
     declarations = {value: deepcopy(value.declared) for value in graph.inputs if value.declared is not None}
-    names = {name: None for declared in declarations.values() for name in dimension_names(declared.type) if name}
+    names = input_dimensions(graph)
     repeated = {name for declared in declarations.values() for name in repeated_names(declared)}
     sizes = {}
     for name, size in (dims or {}).items():
         if name not in names:
             raise UsageError(f"no input has a dimension named {name!r}; {_choices(names)}")
         sizes[name] = _checked(size, f"dimension {name!r}")
-    by_name = {value.name: value for value in declarations}
-    for name, shape in (shapes or {}).items():
-        if name not in by_name:
-            raise UsageError(f"the model has no input named {name!r}; {_choices(by_name)}")
-        _fix_shape(by_name[name], declarations[by_name[name]], shape, sizes, repeated)
+    for value, shape in wanted_shapes(graph, shapes or {}).items():
+        _fix_shape(value, declarations[value], shape, sizes, repeated)
     _fix_names(declarations, sizes, repeated)
 
     for text in facts:
@@ -66,6 +68,42 @@ def fix_inputs(
     return Patch("fix_inputs", graph, {}, header=header) if changed or facts else None
 
 
+def input_dimensions(graph: Graph) -> dict[str, None]:
+    """The names of the inputs' dimensions, in order."""
+    declared = [value.declared.type for value in graph.inputs if value.declared]
+    return {name: None for proto in declared for name in dimension_names(proto) if name}
+
+
+def wanted_shapes(graph: Graph, shapes: Shapes) -> dict[Value, list[Size]]:
+    """The shapes that a user gives, once their form is checked, and with None for each -1."""
+    declared = {value.name: (value, value.declared.type) for value in graph.inputs if value.declared}
+    wanted = {}
+    for name, shape in shapes.items():
+        if name not in declared:
+            raise UsageError(f"the model has no input named {name!r}; {_choices(declared)}")
+        value, proto = declared[name]
+        if not proto.HasField("tensor_type"):
+            raise UsageError(f"input {name!r} is no tensor, so it has no shape to fix")
+        if isinstance(shape, str) or not isinstance(shape, Iterable):
+            raise UsageError(f"the shape of input {name!r} must be a sequence of sizes, not {shape!r}")
+        wanted[value] = [_size(size, f"axis {axis} of input {name!r}") for axis, size in enumerate(shape)]
+        if proto.tensor_type.HasField("shape") and (rank := len(dimensions(proto))) != len(wanted[value]):
+            raise UsageError(f"input {name!r} has rank {rank}, but the shape given has rank {len(wanted[value])}")
+    return wanted
+
+
+def set_size(dimension: TensorShapeProto.Dimension, size: int | str) -> None:
+    setattr(dimension, "dim_param" if isinstance(size, str) else "dim_value", size)
+
+
+def _size(given: object, what: str) -> Size:
+    if given is None or (isinstance(given, Integral) and int(given) == -1):
+        return None
+    if isinstance(given, str) and is_placeholder(given):
+        raise UsageError(f"{what} needs a number or a name such as 'batch', not {given!r}")
+    return given if isinstance(given, str) else _checked(given, what)
+
+
 def _choices(names: Iterable[str]) -> str:
     listed = list(names)
     return "there are " + (", ".join(map(repr, listed[:12])) + ", ..." * (len(listed) > 12) or "none")
@@ -78,27 +116,24 @@ def _checked(size: object, what: str) -> int:
 
 
 def _fix_shape(
-    value: Value, declared: ValueInfoProto, shape: Sequence[int], sizes: dict[str, int], repeated: Container[str]
+    value: Value, declared: ValueInfoProto, shape: list[Size], sizes: dict[str, int], repeated: Container[str]
 ) -> None:
     """Write the shape into the declaration, and the sizes of the names that are promises into `sizes`."""
     name, tensor = value.name, declared.type.tensor_type
-    if not declared.type.HasField("tensor_type"):
-        raise UsageError(f"input {name!r} is no tensor, so it has no shape to fix")
-    if isinstance(shape, str) or not isinstance(shape, Iterable):
-        raise UsageError(f"the shape of input {name!r} must be a sequence of sizes, not {shape!r}")
     if not tensor.HasField("shape"):
         tensor.shape.CopyFrom(TensorShapeProto(dim=[TensorShapeProto.Dimension() for _ in shape]))
-    if len(tensor.shape.dim) != len(shape):
-        raise UsageError(f"input {name!r} has rank {len(tensor.shape.dim)}, but the shape given has rank {len(shape)}")
-    for axis, (dimension, given) in enumerate(zip(tensor.shape.dim, shape)):
-        size = _checked(given, f"axis {axis} of input {name!r}")
+    for axis, (dimension, size) in enumerate(zip(tensor.shape.dim, shape)):
+        if size is None:
+            continue
         if is_fixed(dimension) and dimension.dim_value != size:
             raise UsageError(f"axis {axis} of input {name!r} is fixed at {dimension.dim_value}, so it cannot be {size}")
-        if (label := name_of(dimension)) and label not in repeated and sizes.setdefault(label, size) != size:
+        label = name_of(dimension)
+        if isinstance(size, int) and label and label not in repeated and sizes.setdefault(label, size) != size:
             raise UsageError(f"dimension {label!r} cannot be both {sizes[label]} and {size}, as in input {name!r}")
-        dimension.dim_value = size
-    if (default := default_shape(value)) not in (None, tuple(shape)):
-        raise UsageError(f"input {name!r} has a default of the shape {list(default or ())}, so it can have no other")
+        set_size(dimension, size)
+    default = default_shape(value)
+    if default is not None and (len(default) != len(shape) or any(b not in (a, None) for a, b in zip(default, shape))):
+        raise UsageError(f"input {name!r} has a default of the shape {list(default)}, so it can have no other")
 
 
 def _fix_names(declarations: Mapping[Value, ValueInfoProto], sizes: Mapping[str, int], repeated: set[str]) -> None:

@@ -181,7 +181,7 @@ def _without_sizes(known: Type) -> Type:
 def _lost_names(model: Model) -> dict[str, int | None]:
     """The names that options have taken off the inputs, each with its number if it promised one size."""
     numbers: dict[str, set[int | None]] = {}
-    for value, former in model.former_declarations.items():
+    for value, former in model.former_declarations:
         for name, entry in zip(dimension_names(former.type), dimensions((value.declared or former).type)):
             is_promise = not is_placeholder(name) and name not in repeated_names(former)
             numbers.setdefault(name, set()).add(entry.dim_value if is_promise and is_fixed(entry) else None)

@@ -61,7 +61,9 @@ def _read(path: Path, graph: Graph) -> list[Feeds]:
     except UsageError:
         raise
     except OSError as error:
-        raise UsageError(f"they cannot be read: {error.strerror or error}") from None
+        is_tensor = any(value and value.name == str(path) for node in graph.nodes for value in node.outputs)
+        hint = "; to cut the model at that tensor, use --start-at" if is_tensor else ""
+        raise UsageError(f"they cannot be read: {error.strerror or error}{hint}") from None
     except Exception:  # Each of the parsers has errors of its own.
         raise UsageError("they are damaged, or neither plain arrays in .npz nor a test_data_set folder") from None
     # These are the names that `numpy.savez` gives to arrays without one.

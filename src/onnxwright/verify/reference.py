@@ -70,6 +70,7 @@ class Reference:
         self._tolerances = own if given_tolerance is None else dict.fromkeys(own, given_tolerance)
         self.tolerance = max(self._tolerances.values(), default=0)
         cases = run_given(runner, given) if given else make_cases(builder, runner)
+        self.cases = cases
         self.feeds, self._outputs = [case.feeds for case in cases], [case.outputs for case in cases]
         self._random = set(probes.random_nodes(self.model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
@@ -125,6 +126,14 @@ class Reference:
         if noise:
             notes.append(f"the source amplifies rounding: it differs from itself by {noise:.1e}, so more is allowed")
         return Verdict("", list(map(describe, self.feeds)), values, largest, self.tolerance, notes)
+
+    def disagreement(self, case: int, name: str, got: Any, index: Any = ()) -> str:
+        """Empty if this is, up to rounding, what the source gives for an output, or for that index into it."""
+        want, tolerance = self._outputs[case][name], self._tolerances[name]
+        gap = measure(np.asarray(want[index]) if index else want, got)
+        if not gap.exceeds(tolerance) or (not self._is_strict and gap.is_like(self._noise(frozenset())[case][name])):
+            return ""
+        return f"the output {name!r} {gap.describe(tolerance)}"
 
     def run_beside(self, path: Path, model: LoadedModel, optimized: bool) -> list[tuple[Feeds, Feeds]]:
         """The source's outputs and those of another model, for each set of inputs. It may raise `RunFailure`."""

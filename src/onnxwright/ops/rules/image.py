@@ -35,10 +35,10 @@ def resize(call: Call) -> Type:
 @axis_rule("Resize", "Upsample")
 def resize_axes(call: Call, output: Shape) -> Axes | None:
     rank, mode = len(output), call.attrs.get("mode", "nearest")
-    if call.attrs.get("antialias") or call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if call.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         return None
-    if mode != "nearest" and (mode != "linear" or call.elem_type != FLOAT):  # Kernels differ too much by order.
-        return None
+    # The kernels of the other modes differ too much by order.
+    permutes = (mode == "nearest" or (mode == "linear" and call.elem_type == FLOAT)) and not call.attrs.get("antialias")
     by_sizes = call.has(3) and bool(call.elements(3))
     vector: str | int = "scales" if call.op == "Upsample" else 3 if by_sizes else 1 if call.opset < 11 else 2
     entries = call.parameter(vector) if isinstance(vector, str) else call.elements(vector)
@@ -58,6 +58,7 @@ def resize_axes(call: Call, output: Shape) -> Axes | None:
         listing=() if "axes" in call.attrs else [vector],
         accepts=accepts,
         rounds=mode != "nearest",
+        permutes=permutes,
         mixed=axes if by_sizes and keeps_ratio else resized,
         sizes=3 if by_sizes else None,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, axis_rule, not_onto_last
+from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order, leading, not_onto_last
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is_small
 from onnxwright.ops.registry import shape_rule
@@ -53,6 +53,14 @@ def gather_axes(call: Call, output: Shape) -> Axes:
 @shape_rule("GatherElements")
 def gather_elements(call: Call) -> Type:
     return tensor_type(call.elem_type, call.input(1).shape)
+
+
+@axis_rule("GatherElements", "ScatterElements")
+def indexed_element_axes(call: Call, output: Shape) -> Axes:
+    """The indices may cover only the start of the other axes too."""
+    axis, count = call.axis(call.attrs.get("axis", 0), len(output)), len(call.inputs)
+    mixed = [at for at, sizes in enumerate(zip(*map(call.shape, range(count)))) if at == axis or len(set(sizes)) > 1]
+    return Axes(count, naming={"axis": axis}, permutes=False, mixed=mixed)
 
 
 @shape_rule("GatherND")
@@ -142,6 +150,17 @@ def scatter_nd(call: Call) -> Type:
 
 
 shape_rule("ReverseSequence", "Scatter", "ScatterElements", "TensorScatter", "Trilu")(same_shape)
+
+
+@axis_rule("Trilu")
+def triangle_axes(call: Call, output: Shape) -> Axes:
+    return in_fixed_order({0: leading(len(output) - 2, len(output))})
+
+
+@axis_rule("TopK")
+def top_k_axes(call: Call, output: Shape) -> Axes:
+    axis = call.axis(call.attrs.get("axis", -1), len(output))
+    return Axes(naming={"axis": axis}, permutes=False, mixed=[axis])
 
 
 @shape_rule("TopK")

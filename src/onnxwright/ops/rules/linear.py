@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from onnxwright.ir import Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last
+from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last, leading
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import FLOAT, INT32, UINT8
 from onnxwright.ops.registry import shape_rule
@@ -33,6 +33,8 @@ def _factor_axes(call: Call, output: Shape, right: int) -> dict[int, Destination
 
 @axis_rule("MatMul")
 def mat_mul_axes(call: Call, output: Shape) -> Axes:
+    if len(call.shape(1)) == 1:
+        return in_fixed_order({0: leading(len(output), len(output) + 1)}, rounds=True)
     inputs = _factor_axes(call, output, 1)
     if len(call.shape(1)) == 2:  # Each row is multiplied on its own.
         return Axes(accepts=keeps_last(1), rounds=True, inputs=inputs)
@@ -104,6 +106,22 @@ def einsum(call: Call) -> Type:
         right = "." + "".join(sorted(label for label, n in Counter(left).items() if n == 1 and label.isalpha()))
     call.require(sizes.keys() >= set(right), "its output has a label that no input has")
     return tensor_type(call.elem_type, tuple([size for label in right for size in sizes[label]]))
+
+
+@axis_rule("Einsum")
+def einsum_axes(call: Call, output: Shape) -> Axes | None:
+    """An axis passes if the output has its label, and no input has that twice."""
+    left, arrow, right = call.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
+
+    def labels(term: str, rank: int) -> list[str | int]:
+        before, dots, after = term.partition(".")
+        return [*before, *(range(len(term) - 1 - rank, 0) if dots else ()), *after]
+
+    terms = [labels(term, len(call.shape(index))) for index, term in enumerate(left.split(","))]
+    if not arrow or any(len(set(term)) < len(term) for term in terms):
+        return None
+    axes = {label: axis for axis, label in enumerate(labels(right, len(output)))}
+    return in_fixed_order({index: list(map(axes.get, term)) for index, term in enumerate(terms)}, rounds=True)
 
 
 @shape_rule("Det")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
@@ -71,15 +72,16 @@ class _Library:
 
     def __init__(self, functions: list[FunctionProto]) -> None:
         self.functions = {(standard_domain(f.domain), f.name, f.overload): f for f in functions}
-        self._calls = {
+        self.calls = {
             key: [(standard_domain(node.domain), node.op_type, node.overload) for node in _nested(function.node)]
             for key, function in self.functions.items()
         }
         self.sizes: dict[_Key, int] = {}
+        """Each function comes after those that it calls."""
         try:
-            for key in TopologicalSorter(self._calls).static_order():
-                if key in self._calls:
-                    self.sizes[key] = sum(self.sizes.get(callee, 1) for callee in self._calls[key])
+            for key in TopologicalSorter(self.calls).static_order():
+                if key in self.calls:
+                    self.sizes[key] = sum(self.sizes.get(callee, 1) for callee in self.calls[key])
         except CycleError as error:
             raise ModelError(f"function {error.args[1][0][1]!r} calls itself") from None
 
@@ -87,7 +89,7 @@ class _Library:
         found = set(calls)
         pending = list(found)
         while pending:
-            fresh = set(self._calls.get(pending.pop(), ())) - found
+            fresh = set(self.calls.get(pending.pop(), ())) - found
             found |= fresh
             pending += fresh
         return found
@@ -98,6 +100,26 @@ def needed_functions(functions: list[FunctionProto], graph: Graph) -> list[Funct
     library = _Library(functions)
     needed = library.reachable(map(_called, graph.all_nodes()))
     return [function for key, function in library.functions.items() if key in needed]
+
+
+def callers_first(functions: list[FunctionProto]) -> list[FunctionProto]:
+    library = _Library(functions)
+    return [library.functions[key] for key in reversed(library.sizes)]
+
+
+def inlined_operators(model: Model) -> Counter[str]:
+    """How often each operator occurs, in subgraphs too, if each call stands for the nodes of its function."""
+    nodes = [node for graph in model.graph.walk() for node in graph.nodes]
+    if not model.functions:
+        return Counter([node.op for node in nodes])
+    library, calls, counts = _Library(model.functions), Counter(map(_called, nodes)), Counter[str]()
+    for key in reversed(library.sizes):
+        times = calls.pop(key, 0)
+        for callee in library.calls[key]:
+            calls[callee] += times
+    for (domain, op_type, _), count in calls.items():
+        counts[f"{domain}::{op_type}" if domain else op_type] += count
+    return +counts
 
 
 def _with_inner(nodes: list[Node]) -> list[Node]:
