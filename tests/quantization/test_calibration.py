@@ -14,6 +14,7 @@ from onnxwright.calibration import budget
 from onnxwright.calibration.statistics import choose_grid
 from onnxwright.errors import AccuracyError, UsageError
 from onnxwright.plan import shelf
+from onnxwright.rules.quantization import balancing
 
 
 def calibrated(model, data=None, dtype="int8", **options):
@@ -23,6 +24,17 @@ def calibrated(model, data=None, dtype="int8", **options):
 def gain_of_calibration(model, data, unseen, dtype="int8"):
     blind = optimize(model, dtype=dtype, target="onnxruntime").to_onnx()
     return error(model, blind, unseen) / error(model, calibrated(model, data, dtype).to_onnx(), unseen)
+
+
+def gain_of_balancing(model, monkeypatch, **options):
+    def loss():
+        made = optimize(model, dtype="int8", target="onnxruntime", **options).to_onnx()
+        return error(model, made, items(model, 4, first=100))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(balancing, "_factors", lambda _, readers: np.ones(readers[0].input_channels))
+        unbalanced = loss()
+    return unbalanced / loss()
 
 
 def after_balancing(result):
@@ -43,13 +55,22 @@ OUTLIERS = np.where(np.arange(64) % 16, 1, 100).astype(np.float32)
     ],
     ids=["gain", "earlier weight", "gate", "nowhere"],
 )
-def test_outliers_move_into_the_weights(start, weights, multiplications):
+def test_outliers_move_into_the_weights(start, weights, multiplications, monkeypatch):
     text = f"g (float[n, s, 64] x) => (float[n, s, 48] y) {{ {start}  y = MatMul(h, w) }}"
     model = network(text, w=normal(64, 48, seed=3) / OUTLIERS[:, None], **weights)
-    assert gain_of_calibration(model, items(model, 16), items(model, 4, first=100)) > 5
+    assert gain_of_balancing(model, monkeypatch, calibration=items(model, 16)) > 5
     balanced = after_balancing(calibrated(model))
     added = [node for node in balanced.graph.node if node.op_type == "Mul" and node.input[1] in stored(balanced)]
     assert sum(node.input[0] != "x" for node in added) == multiplications
+
+
+@pytest.mark.parametrize(
+    "start", ["h = LayerNormalization(x, gain)", "a = Tanh(x)  b = Mul(a, gain)  h = Add(b, gain)"]
+)
+def test_an_uneven_gain_needs_no_data(start, monkeypatch):
+    text = f"g (float[n, s, 64] x) => (float[n, s, 48] y) {{ {start}  y = MatMul(h, w) }}"
+    model = network(text, w=normal(64, 48, seed=3) / OUTLIERS[:, None], gain=OUTLIERS)
+    assert gain_of_balancing(model, monkeypatch) > 5
 
 
 @pytest.mark.parametrize("make", [residual_network, language_model, mlp])

@@ -67,6 +67,7 @@ UPSAMPLING = """g (float[n, 16, s] x) => (float[n, 24, ?] y) {
     f = Transpose<perm=[0, 2, 1]>(e)  y = ConvTranspose<strides=[2]>(f, v) }"""
 VIEWED = """g (float[n, 16, 6, 6] x) => (float[n, 36, 32] y) {
     a = Conv(x, w)  b = Reshape(a, shape)  c = Transpose<perm=[0, 2, 1]>(b)  y = Softmax(c) }"""
+POSITIONS = "g (float[n, 24, 64] x) => (float[n, 24, 64] y) {{ h = Add(x, table)  y = {} }}"
 TABLE = "g (int64{} ids) => (float[{}] y) {{ y = Gather(table, ids) }}"
 
 MODELS = {
@@ -103,6 +104,7 @@ MODELS = {
     "float16 table": lambda: network(
         TABLE.format("[s]", "s, 64").replace("float", "float16"), table=(100, 64), dtype=np.float16
     ),
+    "positions": lambda: network(POSITIONS.format("LayerNormalization(h, gain)"), table=(24, 64), gain=np.ones(64)),
     "tied by a copy": language_model,
     "tied by a transpose": lambda: language_model("turned = Transpose(table)  y = MatMul(h, turned)"),
     "tied by a gemm": lambda: language_model("y = Gemm<transB=1>(h, table)"),
@@ -235,6 +237,10 @@ def test_an_output_is_not_rounded():
     )
     [[found]] = outputs(quantized(model, "onnxruntime", "int8", True).to_onnx(), items(model, 1))
     assert len(np.unique(found)) > 256
+
+
+def test_a_mask_is_no_table():
+    assert not optimize(network(POSITIONS.format("Softmax(h)"), table=(24, 64)), dtype="int8").loss.layers
 
 
 def test_a_table_of_whole_numbers_stays():

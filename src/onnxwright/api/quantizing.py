@@ -40,8 +40,7 @@ def quantize(builder: GraphBuilder, options: Options) -> Quantized:
     if not was_quantized:
         unpack_gemms(forms.op)
     if options.calibration is None:
-        weights = find_weights(builder.model)
-        choices, measured = choose_without_data(weights, forms.blocks if options.bits == 4 else None), None
+        (weights, choices), measured = choose_without_data(forms, options.bits), None
     else:
         settings = options.calibration, options.bits, options.max_error, options.progress
         weights, choices, measured = calibration.calibrate(forms, *settings)

@@ -27,6 +27,8 @@ from onnxwright.rules.quantization.layers import Layer
 from onnxwright.verify.loss import distance
 
 _LARGEST = 1e300
+_BYTES_OF_PROBE = 8 << 20
+"""Before a larger result, such as a language model's logits, fewer probes are kept."""
 
 
 @dataclass(eq=False)
@@ -71,9 +73,12 @@ def _probe(
         if step.node in suspects:
             inputs, last = {value: clean[value] for value in step.reads}, trial.last_nodes.get(step.node, step.node)
             waiting[last] = _Probe({step.node: 1.0}, _quantized_results(trial, inputs, last))
+        clean |= step.run(clean)
+        size = sum(getattr(clean[value], "nbytes", 0) for value in step.node.outputs if value)
+        while len(probes) > max(max_probes // (1 + size // _BYTES_OF_PROBE), 1):
+            probes[:2] = [_merged(probes[0], probes[1], clean)]
         if step.node in waiting:
             probes.append(waiting.pop(step.node))
-        clean |= step.run(clean)
         outputs = [value for value in step.node.outputs if value and value.is_output]
         finished = [*step.released, *[value for value in outputs if len(value.uses) == 1]]
         for probe in probes:
@@ -86,8 +91,6 @@ def _probe(
             _drop(probe.values, finished)
         _drop(clean, finished)
         probes = [probe for probe in probes if probe.values]
-        if len(probes) > max_probes:
-            probes[:2] = [_merged(probes[0], probes[1], clean)]
 
 
 def _drop(values: dict[Value, Any], finished: Iterable[Value]) -> None:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxwright.analysis.neighbours import data_inputs, made_by, only_reader
+from onnxwright.analysis.neighbours import data_inputs, made_by, only_reader, unviewed
 from onnxwright.errors import Declined, LimitError, require
 from onnxwright.ir import Array, Node, Value
+from onnxwright.ops.recipes.algebra import derive, reshape
 from onnxwright.ops.traits import HOMOGENEOUS, POOLS, TRAILING_NORMALIZATIONS, VIEWS
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.weights import folded, rounded
@@ -25,6 +26,10 @@ from onnxwright.rules.quantization.layers import Kind, Layer, Weight, layers_of
 
 _LEAST_SHARE = 0.25
 """A channel counts as at least this share of the median one, since other inputs may wake one that was quiet."""
+_DEVIATIONS = 3
+"""How far normalized activations are taken to reach."""
+_UNEVEN_GAIN = 8
+"""A gain says too little of the activations to act on, unless its largest channel is this many times the median."""
 
 
 class Imbalance(NamedTuple):
@@ -62,6 +67,28 @@ def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[L
                 absorbers[new] = absorbers.pop(old)
 
 
+def imbalances_of_gains(weights: Sequence[Weight]) -> dict[Layer, Imbalance]:
+    """What is known without data: a normalization's result is as uneven as its gain and shift make it."""
+    found = {}
+    for layer in (layer for weight in weights for layer in weight.of_kind(Kind.PRODUCT)):
+        node, shifts = unviewed(layer.x).producer, []
+        if node and node.op == "Add":  # The normalization is written out.
+            shifts = _vectors(node, layer.input_channels)
+            node = next((value.producer for value in node.operands if not value.const), None)
+        is_gain = node and (node.op == "Mul" or node.op in TRAILING_NORMALIZATIONS)
+        if node and is_gain and (vectors := _vectors(node, layer.input_channels)):
+            peaks = _DEVIATIONS * vectors[0] + sum([*vectors[1:], *shifts])
+            if np.isfinite(peaks).all() and _relative(peaks).max() >= _UNEVEN_GAIN:
+                found[layer] = Imbalance(peaks, 0.5)
+    return found
+
+
+def _vectors(node: Node, length: int) -> list[Array]:
+    """The magnitudes of its constants that have a number for each channel."""
+    tensors = [value.const for value in node.operands if value.const and value.const.shape == (length,)]
+    return [np.abs(tensor.array().astype(np.float64)) for tensor in tensors]
+
+
 def _layer(node: Node) -> Layer:
     return next(layers_of(node))
 
@@ -80,8 +107,9 @@ def _relative(sizes: Array, least: float = _LEAST_SHARE) -> Array:
 
 def _weight_sizes(layer: Layer) -> Array:
     """The 2-norm of the weights that each input channel meets."""
-    matrix = layer.matrix().array().reshape(-1, layer.sizes[-2], layer.groups, layer.sizes[-1] // layer.groups)
-    return np.asarray(np.sqrt(np.einsum("tigo,tigo->gi", matrix, matrix, dtype=np.float64))).ravel()
+    matrix = reshape(layer.matrix(), (-1, layer.sizes[-2], layer.groups, layer.sizes[-1] // layer.groups))
+    squares = derive("ReduceSum", derive("Mul", matrix, matrix), [0, 3], keepdims=0)
+    return np.asarray(np.sqrt(squares.array().T.ravel(), dtype=np.float64))
 
 
 class _Channels:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from onnxwright.ir import Array
-from onnxwright.rules.quantization.forms import Grid
-from onnxwright.rules.quantization.layers import Kind, Weight
-from onnxwright.rules.quantization.rounding import Rounded, Scheme, round_to_nearest, scheme_for
+from onnxwright.rules.quantization.balancing import balance_channels, imbalances_of_gains
+from onnxwright.rules.quantization.forms import Forms, Grid
+from onnxwright.rules.quantization.layers import Kind, Weight, find_weights
+from onnxwright.rules.quantization.rounding import Rounded, round_to_nearest, scheme_for
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,14 @@ class Choices:
     grids: Mapping[str, Grid] = field(default_factory=dict)
 
 
-def choose_without_data(weights: Sequence[Weight], blocks: Scheme | None) -> Choices:
-    layers = {}
+def choose_without_data(forms: Forms, bits: int) -> tuple[list[Weight], Choices]:
+    """Balances the channels that the weights show to be uneven, and rounds each weight to nearest."""
+    weights, layers = find_weights(forms.op.model), {}
+    if forms.scales_at_run_time and (imbalances := imbalances_of_gains(weights)):
+        balance_channels(forms.op, weights, imbalances)
+        weights = find_weights(forms.op.model)
     for weight in weights:
-        choice = Choice.without_data(weight, round_to_nearest(weight.matrix, scheme_for(weight, blocks)))
+        scheme = scheme_for(weight, forms.blocks_without_data if bits == 4 else None)
+        choice = Choice.without_data(weight, round_to_nearest(weight.matrix, scheme))
         layers.update({layer.key: choice for layer in weight.layers})
-    return Choices(layers)
+    return weights, Choices(layers)

@@ -27,6 +27,7 @@ class Forms:
 
     blocks: ClassVar[Scheme] = Scheme(-8, 7, block=64)
     """The scheme for 4 bits."""
+    blocks_without_data: ClassVar[Scheme] = blocks
     opsets: ClassVar[dict[int, int]] = {8: 13, 4: 21}
     """The lowest opset that has the forms, by the number of bits."""
     activation_type: ClassVar[type[np.int8 | np.uint8]] = np.int8

@@ -15,7 +15,7 @@ from math import prod
 import numpy as np
 from onnx import TensorProto
 
-from onnxwright.analysis.neighbours import made_by, other_operand, read_by
+from onnxwright.analysis.neighbours import made_by, only_reader, other_operand, read_by
 from onnxwright.analysis.sensitivity import reaches_discontinuity
 from onnxwright.errors import Declined, LimitError
 from onnxwright.ir import Model, Node, Tensor, Value
@@ -24,7 +24,7 @@ from onnxwright.ops.recipes import sample_key
 from onnxwright.ops.recipes.algebra import cast, reshape, transpose
 from onnxwright.ops.recipes.blocks import Reader, cut, whole
 from onnxwright.ops.recipes.magnitude import magnitude
-from onnxwright.ops.traits import PRODUCTS, QUANTIZED
+from onnxwright.ops.traits import MOVES_DATA, PRODUCTS, QUANTIZED, TRAILING_NORMALIZATIONS
 from onnxwright.rewrite import Draft
 
 _MIN_SIDE = 8
@@ -35,6 +35,7 @@ _MAX_MAGNITUDE = 1e30
 """Beyond this a number is a mask's fill value, and the differences of two could overflow."""
 _COMPARED_ELEMENTS = 1 << 21
 
+_TABLE_READERS = ("Add", "Gather", "Resize", "Slice", "Sum")
 _CHANNEL_AXES = {"ConvTranspose": 1, "GRU": 1, "LSTM": 1, "RNN": 1}
 
 
@@ -141,9 +142,10 @@ def find_weights(model: Model) -> list[Weight]:
 
 
 def layers_of(node: Node) -> Iterator[Layer]:
-    if node.op not in PRODUCTS and node.op != "Gather":
+    if node.op not in PRODUCTS and node.op not in _TABLE_READERS:
         return
-    if all(value.const for value in node.operands) or any(_is_kept(value) for value in node.outputs if value):
+    is_constant = node.op != "Resize" and all(value.const for value in node.operands)
+    if is_constant or any(_is_kept(value) for value in node.outputs if value):
         return
     for position, value in enumerate(node.inputs):
         turn = made_by(value, "Transpose")
@@ -165,15 +167,15 @@ def _read(node: Node, position: int, weight: Tensor) -> Layer | None:
     if node.op == "Gather":
         is_table = len(axes) == 2 and node.attrs.get("axis", 0) in (0, -2) and not reaches_discontinuity(node.output)
         return Layer(Kind.LOOKUP, node, position, weight, axes[::-1]) if is_table else None
+    if node.op not in PRODUCTS:
+        longest = max(axes, key=shape.__getitem__)
+        order = (*axes[:longest], *axes[longest + 1 :], longest)
+        return Layer(Kind.OTHER, node, position, weight, order) if _adds_positions(node) else None
     if node.op in ("MatMul", "Gemm") and position == 1 and len(axes) == 2 and not _is_irregular(node):
         order = axes[::-1] if node.attrs.get("transB") else axes
-        terms, channels = (shape[axis] for axis in order)
-        adder = None if bias else read_by(node.output, "Add")
-        if adder and not _is_kept(adder.output) and _is_bias(other_operand(adder, node.output), channels, node.output):
-            bias = other_operand(adder, node.output)
-        else:
-            adder = None
-        if terms <= _MAX_TERMS:
+        adder = None if bias else _bias_adder(node.output, shape[order[1]])
+        if shape[order[0]] <= _MAX_TERMS:
+            bias = other_operand(adder, node.output) if adder else bias
             return Layer(Kind.PRODUCT, node, position, weight, order, bias, adder)
     if position > (1 if node.op == "Gemm" else 2):  # Biases and initial states.
         return None
@@ -181,8 +183,23 @@ def _read(node: Node, position: int, weight: Tensor) -> Layer | None:
     return Layer(Kind.OTHER, node, position, weight, (*[axis for axis in axes if axis != channel], channel))
 
 
+def _adds_positions(node: Node) -> bool:
+    """Whether its constant is added to what is then normalized, as position embeddings are and masks are not."""
+    reader: Node | None = node
+    while reader and (reader.op in MOVES_DATA or reader.op == "Resize"):
+        reader = only_reader(reader.output)
+    readers = reader.output.uses if reader and reader.op in ("Add", "Sum") else ()
+    return any(after.op in TRAILING_NORMALIZATIONS or after.op == "ReduceMean" for after in readers)
+
+
 def _is_kept(value: Value) -> bool:
     return any(not reader.outputs and reader is not reader.graph.exit for reader in value.uses)
+
+
+def _bias_adder(product: Value, channels: int) -> Node | None:
+    adder = read_by(product, "Add")
+    is_bias = adder and not _is_kept(adder.output) and _is_bias(other_operand(adder, product), channels, product)
+    return adder if is_bias else None
 
 
 def _is_bias(value: Value, channels: int, result: Value) -> bool:

@@ -18,7 +18,9 @@ _INTEGER_ARITHMETIC = 4
 
 
 class OnnxruntimeForms(Forms):
-    blocks = Scheme(0, 15, block=32)
+    blocks = Scheme(0, 15, block=64)
+    blocks_without_data = Scheme(0, 15, block=32)
+    """Short blocks take a tenth more time and space, which calibration can do without."""
     opsets: ClassVar[dict[int, int]] = {8: 13, 4: 13}
     activation_type = np.uint8
     scales_at_run_time = True
