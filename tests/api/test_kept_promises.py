@@ -100,6 +100,13 @@ def test_float16_takes_no_reciprocal():
     np.testing.assert_allclose(run(optimize(source, dtype="float16").to_onnx(), feeds), run(source, feeds), 1e-2)
 
 
+def test_a_local_function_does_not_hold_back_the_opset_of_a_target():
+    source = parse("""<ir_version: 8, opset_import: ["" : 9, "local" : 1]>
+        g (float[2,2] x) => (float[1,2,2] y) { s = Softmax(x) p = MatMul(s, x) y = local.F(p) }
+        <domain: "local", opset_import: ["" : 9]> F (a) => (b) { b = Unsqueeze<axes=[0]>(a) }""")
+    assert optimize(source, target="onnxruntime").to_onnx().opset_import[0].version == 20
+
+
 def test_an_empty_addend_stays_computed():
     source = build("x: T[m]\nz: int64[2,1]\ny = Add(z, Range(int64(0), Size(x), int64(1)))")
     feeds = random_feeds(source, {"m": 0})

@@ -15,6 +15,7 @@ from fuzzing.protos import (
     copied,
     dimensions,
     inner_operators,
+    nodes,
     operators,
     with_outputs,
     without_notes,
@@ -120,15 +121,32 @@ def _fixed_source_breaks_when_deployed(mismatch):
     return mismatch.source_differs_in(Runtime(fixed, deployed=True))
 
 
+def _runtime_quantizes_a_product(mismatch):
+    """By design it multiplies in 8 bits by a weight that the source dequantizes, unless a second node reads that."""
+    graph = mismatch.trial.source.graph
+    weights = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
+    if not (mismatch.deployed and any(node.op_type == "MatMul" and node.input[1] in weights for node in graph.node)):
+        return False
+    unquantized = Runtime(mismatch.trial.result, deployed=True, without=["QDQSelectorActionTransformer"])
+    return mismatch.has_wrong_values and not mismatch.source_differs_in(unquantized)
+
+
 def _nan_meets_a_choice(mismatch):
     """Whether onnxruntime takes NaN for the largest of some elements depends on where it stands."""
     choosers = {"GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
-    choosers |= {"MaxPool"} if mismatch.deployed else set()  # It has another kernel in the runtime's own layout.
+    # A pool that has taken in a `Pad` sees other elements, which is no matter of order.
+    if _padded_pools(mismatch.trial.result) <= _padded_pools(mismatch.trial.source):
+        choosers.add("MaxPool")
     return mismatch.has_wrong_values and any(
         (node.op_type in choosers and any(np.isnan(array).any() for array in read))
         or (choosers & inner_operators(node) and mismatch.is_fed(lambda array: ~np.isfinite(array)))
         for node, read, _ in mismatch.steps()
     )
+
+
+def _padded_pools(model):
+    pools = [node for node in nodes(model) if node.op_type == "MaxPool"]
+    return sum(any(entry.ints) for node in pools for entry in node.attribute if entry.name == "pads")
 
 
 def _source_overflows(mismatch):
@@ -174,6 +192,7 @@ def _half_attention_gets_infinity(mismatch):
 EXCUSES = {
     "the runtime's optimizer breaks the source": _source_breaks_when_deployed,
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
+    "the runtime's optimizer quantizes a product that the source marks for it": _runtime_quantizes_a_product,
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
     "the source pools an image that is smaller than the window": _window_does_not_fit,

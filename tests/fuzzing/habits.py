@@ -119,9 +119,9 @@ HABITS = (
 
 
 def _may_lie(model):
-    """Behind an unknown operator, or sizes that a caller may override, nothing can disprove a declaration."""
-    integers = {tensor.name for tensor in model.graph.initializer if tensor.data_type != onnx.TensorProto.FLOAT}
-    return "SampleOp" not in operators(model) and not any(value.name in integers for value in model.graph.input)
+    """Behind an unknown operator, or a parameter that a caller may override, nothing can disprove a declaration."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    return "SampleOp" not in operators(model) and not any(value.name in defaults for value in model.graph.input)
 
 
 def with_habits(rng, model):

@@ -8,8 +8,8 @@ from support import ort
 class Runtime:
     """A model in onnxruntime: as it is written, or `deployed`, with the runtime's own optimizations on."""
 
-    def __init__(self, model, deployed=False):
-        self._model, self._deployed = model, deployed
+    def __init__(self, model, deployed=False, without=()):
+        self._model, self._deployed, self._without = model, deployed, list(without)
 
     def run(self, feeds):
         """The outputs, or the exception with which loading or running ended."""
@@ -28,6 +28,8 @@ class Runtime:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             model = self._model.SerializeToString()
-            return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+            return ort.InferenceSession(
+                model, options, ["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=self._without
+            )
         except Exception as error:
             return error

@@ -66,6 +66,12 @@ def test_an_empty_operand_that_does_not_fit_goes_once_sizes_are_fixed():
     optimized(source, {"x": numbers(2, 3), "e": numbers(5, 0)}, dims={"n": 2, "m": 5})
 
 
+def test_a_label_that_an_einsum_broadcasts_is_disputed():
+    source = parse("""g (float[n,3] a, float[m,3] b) => (float[?] y) {
+        e = Einsum<equation="ij,ij->i">(a, b) y = Sin(e) }""")
+    optimized(source, {"a": numbers(1, 3), "b": numbers(4, 3)}, dims={"n": 1, "m": 4})
+
+
 def test_a_later_target_may_become_constant():
     source = parse(f"""g (float[2,3,4] x) => (float[?,?,?] y) <{CONSTANTS}, int64[2] zeros = {{0, 0}}> {{
         s = Slice(x, back, largest, back, back) t = Concat<axis=0>(zeros, back)

@@ -102,6 +102,8 @@ def einsum(call: Call) -> Type:
             seen.setdefault(label, []).append(shape[:width])
             shape = shape[width:]
     sizes = {label: call.broadcast(shapes) for label, shapes in seen.items()}
+    # onnx does not broadcast a label: it takes the first size that it meets.
+    call.is_contested = any(shapes[:1] == [(1,)] and sizes[label] != (1,) for label, shapes in seen.items())
     if not arrow:
         right = "." + "".join(sorted(label for label, n in Counter(left).items() if n == 1 and label.isalpha()))
     call.require(sizes.keys() >= set(right), "its output has a label that no input has")
