@@ -107,6 +107,21 @@ def test_a_local_function_does_not_hold_back_the_opset_of_a_target():
     assert optimize(source, target="onnxruntime").to_onnx().opset_import[0].version == 20
 
 
+def test_a_zero_keeps_its_sign_through_an_unknown_operator():
+    source = parse("""<ir_version: 8, opset_import: ["" : 18, "com.microsoft" : 1]>
+        g (float[1] x) => (float[1] y) <float zero = {0}, float[1] t> {
+            s = Add(x, zero) t = com.microsoft.SampleOp(s) y = Reciprocal(t) }""")
+    assert run(optimize(source).to_onnx(), {"x": np.float32([-0.0])})[0] == np.inf
+
+
+def test_the_target_of_an_empty_tensor_stays_as_it_is_computed():
+    source = build("""x: T[n,1]
+e = Expand(x, Div(Shape(x), [1, 3]))
+y = Reshape(e, Concat(Unsqueeze(Gather(Shape(e), 1), axes=[0]), Unsqueeze(Gather(Shape(e), 0), axes=[0]), axis=0))""")
+    feeds = random_feeds(source, {"n": 0})
+    assert deployed(optimize(source).to_onnx(), feeds)[0].shape == (0, 0)
+
+
 def test_an_empty_addend_stays_computed():
     source = build("x: T[m]\nz: int64[2,1]\ny = Add(z, Range(int64(0), Size(x), int64(1)))")
     feeds = random_feeds(source, {"m": 0})

@@ -62,10 +62,13 @@ class Mismatch(NamedTuple):
 
     def by_specification(self):
         """What onnx's reference makes of the source: its outputs, or an exception."""
+        source = copied(self.trial.source)
+        for node in (node for node in nodes(source) if node.op_type == "SampleOp"):
+            node.op_type, node.domain = "Identity", ""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return ReferenceEvaluator(self.trial.source).run(None, self.feeds)
+                return ReferenceEvaluator(source).run(None, self.feeds)
         except Exception as error:
             return error
 

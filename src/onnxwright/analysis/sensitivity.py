@@ -40,7 +40,7 @@ def _near_readers(value: Value) -> Iterator[tuple[Node, Value]]:
         for read in values:
             for node in read.uses:
                 yield node, read
-                if node.op in _PASS_ON:
+                if node.op in _PASS_ON or node.domain:  # An operator that we do not know may be as simple.
                     carried += node.outputs
                 elif node is node.graph.exit and node.graph.owner:
                     carried += node.graph.owner.outputs

@@ -102,7 +102,7 @@ class ShareEqualSizes(_SizePass):
         firsts.update(((op.graph, known), value) for known, value in own.items())
         originals = {known: firsts.outside(op.graph, known) or value for known, value in own.items()}
         repeats = {value: originals[value.type] for value in values if originals[value.type] is not value}
-        return {value: repeats[value] for value in _still_read(repeats)}
+        return {value: repeats[value] for value in _still_read(repeats) if not op.veto(value, repeats[value])}
 
 
 class RebuildSizes(_SizePass):
@@ -120,7 +120,8 @@ class RebuildSizes(_SizePass):
             # A size must not be read from a tensor that is made with it.
             while pending and value.producer and pending[-1].position <= value.producer.position:
                 sizes.add(pending.pop().operand())
-            redirects[value] = sizes.like(value.type)
+            if not op.veto(value, new := sizes.like(value.type)):
+                redirects[value] = new
         return redirects if Forecast(redirects).saved_nodes > 0 else {}
 
 

@@ -64,11 +64,12 @@ def _gathers_strings(old: Value, new: Value, opset: int, exact: bool) -> str | N
 
 def _shows_target_of_empty_reshape(old: Value, new: Value, opset: int, exact: bool) -> str | None:
     """It refuses a constant -1 beside a size of 0 on loading, and itself writes -1 for a single computed entry."""
-    parts = [old] if new.const and old.type.elem_type == TensorProto.INT64 and not old.const else []
+    parts = [old] if old.type.values and old.type.elem_type == TensorProto.INT64 and not old.const else []
     for part in parts:
         for reader in part.uses:
-            if reader.op == "Reshape" and reader.inputs[1] is part and 0 in (reader.output.type.shape or ()):
-                if part is not old or -1 in (new.type.values or ()):
+            if reader.op == "Reshape" and reader.inputs[1] is part:
+                is_empty = any(0 in (value.type.shape or ()) for value in (reader.operand(), reader.output))
+                if is_empty and not (part is old and new.const and -1 not in (new.type.values or ())):
                     return "onnxruntime could not load a -1 in the target of an empty tensor"
             elif reader.op in ("Concat", "Unsqueeze") and len(parts) < 4 and reader.output.type.values:
                 parts.append(reader.output)
