@@ -187,7 +187,7 @@ def test_a_standard_rule_that_loops_is_left_out(monkeypatch):
 
 def test_a_fault_in_a_shape_rule_is_raised_under_test(monkeypatch):
     source = build("x: T[2]\ny = Relu(Relu(x))")
-    monkeypatch.setitem(registry._rules, "Relu", lambda call: call.typo)
+    monkeypatch.setitem(registry.shape_rule.by_name, "Relu", lambda call: call.typo)
     with pytest.raises(AssertionError, match="typo"):
         GraphOptimizer(GraphBuilder(source)).optimize()
     monkeypatch.delenv("ONNXWRIGHT_STRICT")

@@ -1,7 +1,6 @@
 """The kernels against the cases that come with onnx."""
 
 import warnings
-from importlib import import_module
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx_cases import all_cases
 
 from onnxwright.ir import MemoryTensor, OpaqueAttribute, attributes
-from onnxwright.ops.kernels import bind, registry
+from onnxwright.ops.kernels import bind
 
 # These cases draw from NumPy's global generator, or ask for one runtime's spelling of a number.
 NOT_COMPARABLE = ("training_dropout", "to_STRING")
@@ -95,11 +94,3 @@ def test_reference_operators_stand_in_on_request(cases, op):
     case = next(case for case in cases if case.model.graph.node[0].op_type == op)
     assert not check(case)
     assert check(case, fallback=True)
-
-
-def test_each_rare_kernel_is_listed_under_its_family():
-    for family in (*registry.COMMON_FAMILIES, *registry.RARE_FAMILIES):
-        import_module(f"onnxwright.ops.kernels.{family}")
-    for family, ops in registry.RARE_FAMILIES.items():
-        found = {op for op, (function, _) in registry.KERNELS.items() if function.__module__.endswith(family)}
-        assert found == set(ops.split())

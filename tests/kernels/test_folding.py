@@ -215,6 +215,6 @@ def test_folding_imports_nothing_heavy():
     code = (
         "import sys, onnxwright.ops.folding as f, onnxwright.ir as ir\n"
         "for op in f.FOLDABLE | {'Conv', 'Det'}: f.fold(op, ir.NO_ATTRIBUTES, 18, [], [ir.UNKNOWN])\n"
-        "assert not {'onnx.reference', 'onnxwright.ops.kernels.convolution'} & set(sys.modules)"
+        "assert 'onnx.reference' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from kernels.kernel_support import assert_agree, by_kernel, by_runtime, i64, noise, our_attributes
 
-from onnxwright.ops.kernels import bind, convolution
+from onnxwright.ops.families import convolution
+from onnxwright.ops.kernels import bind
 
 
 def check(op, *inputs, **options):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxwright.ir import Array
-from onnxwright.ops.kernels.convolution import window_view
-from onnxwright.ops.kernels.windows import windows
+from onnxwright.ops.families.convolution import window_view
+from onnxwright.ops.families.windows import windows
 from onnxwright.ops.recipes.blocks import runs
 from onnxwright.rules.quantization.forms import Grid
 from onnxwright.rules.quantization.layers import Kind, Layer

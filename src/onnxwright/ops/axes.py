@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from onnxwright.dim import Dim, anonymous
 from onnxwright.ir import Attributes, Node, Shape, Type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.facts import Contradiction, Facts
-from onnxwright.ops.registry import find_shape_rule
+from onnxwright.ops.registry import Registry
 from onnxwright.ops.shuffles import Perm
 
 Labels: TypeAlias = tuple[tuple[int, ...], ...]
@@ -134,22 +134,8 @@ def in_fixed_order(inputs: Mapping[int, Destinations], **fields: Any) -> Axes:
 AxisRule: TypeAlias = Callable[[Call, Shape], Axes | None]
 """It gets the shape of the first output too."""
 
-_Rule = TypeVar("_Rule", bound=AxisRule)
-_rules: dict[str, AxisRule] = {}
 
-
-def axis_rule(*ops: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _rules.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
-@lru_cache(maxsize=1024)
-def _find_rule(op: str) -> AxisRule | None:
-    find_shape_rule(op)  # Imports the operator's family.
-    return _rules.get(op)
+axis_rule = Registry[AxisRule]()
 
 
 def axes_of(node: Node, opset: int) -> Axes | None:
@@ -190,7 +176,7 @@ def track_axis(node: Node, axis: int, opset: int) -> Track | None:
 def statement_of(node: Node, opset: int) -> Axes | None:
     """None also where too little is known of the node's shapes and parameters."""
     first = node.outputs[0] if node.outputs else None
-    if first is None or first.type.shape is None or _find_rule(node.op) is None:
+    if first is None or first.type.shape is None or axis_rule.find(node.op) is None:
         return None
     inputs = tuple([value and value.type for value in node.inputs])
     return _apply(node.op, node.attrs, opset, inputs, len(node.outputs), first.type.shape)
@@ -202,7 +188,8 @@ def _apply(
 ) -> Axes | None:
     call = Call(op, attrs, opset, inputs, output_count, Facts(), partial(anonymous, "axis"))
     try:
-        axes = _rules[op](call, output)
+        rule = axis_rule.find(op)
+        axes = rule(call, output) if rule else None
         ranks = [len(call.shape(index)) for index in range(axes.operands)] if axes else ()
     except (Unknown, Contradiction, KeyError):
         return None

@@ -9,6 +9,8 @@ from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
 from onnxwright.errors import LimitError
 from onnxwright.ir import Attributes, Shape, Type
+from onnxwright.ir.tensor import type_name
+from onnxwright.ir.types import tensor_type
 from onnxwright.ops.facts import Contradiction, Facts
 from onnxwright.ops.spelling import input_index
 
@@ -213,3 +215,16 @@ def cost(size: Dim) -> tuple[int, int]:
 def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     """The shape with these sizes, or none, in place of an axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def same_shape(call: Call, elem_type: int | None = None) -> Type:
+    """The first input without its contents."""
+    return tensor_type(call.elem_type if elem_type is None else elem_type, call.input().shape)
+
+
+def common_elem_type(call: Call, operands: list[Type]) -> int:
+    found = list(dict.fromkeys([operand.elem_type for operand in operands if operand.elem_type]))
+    if len(found) > 1:
+        first, second = (type_name(elem_type) for elem_type in found[:2])
+        call.require(False, f"the element types {first} and {second} must be equal")
+    return found[0] if found else 0

@@ -15,8 +15,8 @@ from onnx import TensorProto
 
 from onnxwright.ir import Array, dtype_of
 from onnxwright.ops.element_types import FLOATS, INTEGERS, NUMBERS
-from onnxwright.ops.kernels import movement
-from onnxwright.ops.kernels.registry import ints, widened
+from onnxwright.ops.families import joining
+from onnxwright.ops.kernels import ints, widened
 from onnxwright.ops.recipes.blockwise import Call
 from onnxwright.ops.traits import REDUCTIONS
 
@@ -103,7 +103,7 @@ def _gather(call: Call) -> bool:
 
 def _pad(call: Call) -> bool:
     shape = call.inputs[0].shape
-    widths = movement.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
+    widths = joining.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
     if call.parameter("mode") == "constant":
         return all(min(before, 0) + min(after, 0) >= -size for size, (before, after) in zip(shape, widths))
     return all(min(width) >= 0 and max(width) < size for size, width in zip(shape, widths))

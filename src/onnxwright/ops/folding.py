@@ -13,14 +13,14 @@ from onnxwright.errors import BuildError, LimitError, tolerate
 from onnxwright.ir import Attributes, MemoryTensor, Tensor, Type, byte_size
 from onnxwright.ops.defined import is_defined
 from onnxwright.ops.element_types import FLOATS, HALF_FLOATS, INTEGERS
-from onnxwright.ops.kernels import bind
+from onnxwright.ops.kernels import KERNELS, bind
 from onnxwright.ops.recipes import KERNEL_ERRORS, MODEST_BYTES, Recipe
 from onnxwright.ops.recipes.blockwise import Call, stand_in
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.traits import CHOOSES_AMONG_ZEROS, CORRECTLY_ROUNDED, ELEMENTWISE, NEVER_ROUNDS, RANDOM, REDUCTIONS
 
 FOLDABLE = NEVER_ROUNDS | {
-    *ELEMENTWISE - {"Expm1", "Log1p", "StringConcat", "Swish"},
+    *ELEMENTWISE.intersection(KERNELS) - {"Swish"},
     *REDUCTIONS,
     *("CumSum", "Einsum", "Gemm", "Hardmax", "LogSoftmax", "MatMul", "Range", "Softmax"),
 }

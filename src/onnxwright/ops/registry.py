@@ -1,40 +1,40 @@
-"""The shape rule of each operator. A family's module is imported when one of its operators is first asked for."""
+"""Tables from operators to the functions that describe them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from onnxwright.ir import Type
 from onnxwright.ops.call import Call
+from onnxwright.ops.traits import Trait
 
 ShapeRule: TypeAlias = Callable[[Call], Type | Sequence[Type]]
 """Gives the type of each output. It may give more types than the node has outputs."""
 
-_Rule = TypeVar("_Rule", bound=ShapeRule)
 
-_FAMILIES = (
-    *("elementwise", "views", "creation", "indexing", "joining", "reduction", "linear", "network"),
-    *("convolution", "image", "sequences", "signal", "microsoft", "classical"),
-)
-"""The most used first."""
-
-_rules: dict[str, ShapeRule] = {}
+Function = TypeVar("Function")
+_Registered = TypeVar("_Registered")
 
 
-def shape_rule(*ops: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _rules.update(dict.fromkeys(ops, rule))
-        return rule
+class Registry(Generic[Function]):
+    """A decorator that registers a function for some operators, or for all that have a trait and no other entry."""
 
-    return register
+    def __init__(self) -> None:
+        self.by_name: dict[str, Function] = {}
+        self._by_trait: list[tuple[Trait, Function]] = []
+
+    def __call__(self, *keys: str | Trait) -> Callable[[_Registered], _Registered]:
+        def register(function: Any) -> Any:
+            self.by_name.update({key: function for key in keys if isinstance(key, str)})
+            self._by_trait[:0] = [(key, function) for key in keys if not isinstance(key, str)]
+            return function
+
+        return register
+
+    def find(self, op: str) -> Function | None:
+        """`op` is as in `Node.op`. Among traits, the last to be registered wins."""
+        return self.by_name.get(op) or next((function for trait, function in self._by_trait if op in trait), None)
 
 
-def find_shape_rule(op: str) -> ShapeRule | None:
-    """`op` is as in `Node.op`."""
-    for family in _FAMILIES:
-        if op in _rules:
-            break
-        import_module(f"onnxwright.ops.rules.{family}")
-    return _rules.get(op)
+shape_rule = Registry[ShapeRule]()

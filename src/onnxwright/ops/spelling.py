@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from onnxwright.ir import Attributes
 from onnxwright.ops.schemas import find_schema
-from onnxwright.ops.traits import REDUCTIONS
 
 
 class Moved(NamedTuple):
@@ -16,19 +15,12 @@ class Moved(NamedTuple):
     since: int
 
 
-MOVED: dict[str, dict[str, Moved]] = {
-    **{op: {"axes": Moved(1, 13 if op == "ReduceSum" else 18)} for op in REDUCTIONS},
-    "Clip": {"min": Moved(1, 11), "max": Moved(2, 11)},
-    "DFT": {"axis": Moved(2, 20)},
-    "Dropout": {"ratio": Moved(1, 12)},
-    "Pad": {"pads": Moved(1, 11), "value": Moved(2, 11), "axes": Moved(3, 18)},
-    "Slice": {"starts": Moved(1, 10), "ends": Moved(2, 10), "axes": Moved(3, 10), "steps": Moved(4, 10)},
-    "Split": {"split": Moved(1, 13)},
-    "Squeeze": {"axes": Moved(1, 13)},
-    "TopK": {"k": Moved(1, 10)},
-    "Unsqueeze": {"axes": Moved(1, 13)},
-    "Upsample": {"scales": Moved(1, 9)},
-}
+MOVED: dict[str, dict[str, Moved]] = {}
+
+
+def became_inputs(op: str, **parameters: tuple[int, int]) -> None:
+    """State which attributes of an operator are inputs in later opsets: each with its position, and since when."""
+    MOVED[op] = {name: Moved(*place) for name, place in parameters.items()}
 
 
 def input_index(op: str, name: str, opset: int) -> int | None:

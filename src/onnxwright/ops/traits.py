@@ -1,7 +1,7 @@
 """What is true of an operator whatever its inputs. Each trait is the set of the operators that have it.
 
-A rule asks `node.op in ELEMENTWISE`, and keeps no list of its own. An operator that is not declared has no trait, so
-rules leave it alone.
+A rule asks `node.op in ELEMENTWISE`, and keeps no list of its own. Each operator is declared in its module of
+`ops.families`. One that is not has no trait, so rules leave it alone.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ BROADCASTING: Trait = set()
 """Element-wise on several inputs, any of which may be broadcast."""
 PARAMETRIC: Trait = set()
 """Element-wise on the first input. The other inputs are parameters, which cannot enlarge the result."""
+PURE_ELEMENTWISE: Trait = set()
+"""Element-wise and not parametric: all inputs are operands, in any shapes that broadcast. It is never declared."""
 ACTIVATIONS: Trait = set()
 TRANSCENDENTAL: Trait = set()
 """Element-wise, and slow to compute."""
@@ -81,94 +83,28 @@ KEEPS_AXES: Trait = set()
 """Not element-wise, but each axis of the first output is that axis of the first input."""
 
 
+_IMPLIED = (
+    (BROADCASTING, [ELEMENTWISE]),
+    (PARAMETRIC, [ELEMENTWISE]),
+    (ACTIVATIONS, [ELEMENTWISE]),
+    (TRANSCENDENTAL, [ELEMENTWISE]),
+    (COMPARISONS, [BROADCASTING, DISCONTINUOUS, NEVER_ROUNDS]),
+    (VARIADIC, [BROADCASTING, COMMUTATIVE]),
+    (VIEWS, [MOVES_DATA]),
+    (MOVES_DATA, [NEVER_ROUNDS]),
+    (POOLS, [CHANNELS_FIRST, HOMOGENEOUS]),
+    (TRAILING_NORMALIZATIONS, [NORMALIZATIONS]),
+    (QUANTIZERS, [QUANTIZED]),
+)
+
+
 def declare(ops: str, *traits: Trait) -> None:
-    """State all the traits of some operators, whose names are separated by spaces."""
+    """State the traits of some operators, whose names are separated by spaces. Those that these imply come along."""
     for trait in traits:
         trait.update(ops.split())
-
-
-_EXACT = (ELEMENTWISE, NEVER_ROUNDS, POSITION_INDEPENDENT)
-_ARITHMETIC = (ELEMENTWISE, BROADCASTING, CORRECTLY_ROUNDED, POSITION_INDEPENDENT, PIECEWISE_LINEAR)
-_ACTIVATION = (ELEMENTWISE, ACTIVATIONS)
-_FUNCTION = (ELEMENTWISE, TRANSCENDENTAL)
-
-declare("Abs Neg", *_EXACT, PIECEWISE_LINEAR, NON_EXPANSIVE)
-declare("Ceil Floor Round", *_EXACT, DISCONTINUOUS)
-declare("IsInf IsNaN", *_EXACT)
-declare("Sign", ELEMENTWISE, NEVER_ROUNDS, CHOOSES_AMONG_ZEROS, DISCONTINUOUS, COMPRESSIVE)
-declare("BitwiseNot Not", ELEMENTWISE)
-declare("Reciprocal", ELEMENTWISE, EXPANSIVE)
-declare("Sqrt", *_FUNCTION, CORRECTLY_ROUNDED, COMPRESSIVE)
-declare("Cos Erf Sin", *_FUNCTION, BOUNDED)
-declare("Atan Log", *_FUNCTION, COMPRESSIVE)
-declare("Cosh Exp Expm1 Sinh Tan", *_FUNCTION, EXPANSIVE)
-declare("Acos Acosh Asin Asinh Atanh Log1p", *_FUNCTION)
-declare("Cast", ELEMENTWISE, POSITION_INDEPENDENT, PIECEWISE_LINEAR)
-declare("CastLike", ELEMENTWISE, PARAMETRIC, POSITION_INDEPENDENT)
-declare("Add Mul", *_ARITHMETIC, COMMUTATIVE)
-declare("Div Sub", *_ARITHMETIC)
-declare("Mod", ELEMENTWISE, BROADCASTING, CORRECTLY_ROUNDED, DISCONTINUOUS)
-declare("Pow", ELEMENTWISE, BROADCASTING, EXPANSIVE)
-declare("And BitwiseAnd BitwiseOr BitwiseXor Or Xor", ELEMENTWISE, BROADCASTING, COMMUTATIVE)
-declare("BitShift StringConcat", ELEMENTWISE, BROADCASTING)
-declare("Equal", *_EXACT, BROADCASTING, COMPARISONS, DISCONTINUOUS, COMMUTATIVE)
-declare("Greater GreaterOrEqual Less LessOrEqual", *_EXACT, BROADCASTING, COMPARISONS, DISCONTINUOUS)
-declare(
-    "Max Min", ELEMENTWISE, BROADCASTING, VARIADIC, COMMUTATIVE, NEVER_ROUNDS, CHOOSES_AMONG_ZEROS, PIECEWISE_LINEAR
-)
-declare("Sum", ELEMENTWISE, BROADCASTING, VARIADIC, COMMUTATIVE, POSITION_INDEPENDENT, PIECEWISE_LINEAR)
-declare("Mean", ELEMENTWISE, BROADCASTING, VARIADIC, COMMUTATIVE)
-declare("Where", *_EXACT, BROADCASTING, CHOOSES_AMONG_ZEROS, PIECEWISE_LINEAR)
-
-declare("Relu", *_EXACT, ACTIVATIONS, CHOOSES_AMONG_ZEROS, PIECEWISE_LINEAR, NON_EXPANSIVE)
-declare("Clip", *_ACTIVATION, PARAMETRIC, NEVER_ROUNDS, CHOOSES_AMONG_ZEROS, PIECEWISE_LINEAR)
-declare("LeakyRelu", *_ACTIVATION, POSITION_INDEPENDENT)
-declare("PRelu", *_ACTIVATION, PARAMETRIC, POSITION_INDEPENDENT)
-declare("Gelu HardSwish Mish Swish", *_ACTIVATION, NON_EXPANSIVE)
-declare("HardSigmoid Sigmoid Softsign Tanh", *_ACTIVATION, BOUNDED)
-declare("Celu Elu Selu Softplus", *_ACTIVATION)
-declare("Shrink ThresholdedRelu", *_ACTIVATION, DISCONTINUOUS)
-
-declare("Flatten Reshape Squeeze Unsqueeze", VIEWS, MOVES_DATA, NEVER_ROUNDS)
-declare("Compress Concat Expand Gather GatherElements GatherND Slice Split Tile Transpose", MOVES_DATA, NEVER_ROUNDS)
-declare("Identity", MOVES_DATA, NEVER_ROUNDS, KEEPS_AXES)
-declare("DepthToSpace SpaceToDepth", MOVES_DATA, NEVER_ROUNDS, CHANNELS_FIRST)
-declare("Dropout Pad", NEVER_ROUNDS, KEEPS_AXES)
-declare("ConstantOfShape EyeLike Scatter ScatterElements ScatterND Shape Size Trilu", NEVER_ROUNDS)
-declare("NonZero OneHot", NEVER_ROUNDS, DISCONTINUOUS)
-declare("Range", DISCONTINUOUS, EXPANSIVE)
-declare("Resize Upsample", KEEPS_AXES)
-declare("GridSample LRN", CHANNELS_FIRST)
-
-declare("ReduceMax ReduceMin", REDUCTIONS, NEVER_ROUNDS, CHOOSES_AMONG_ZEROS)
-declare("ReduceL1 ReduceProd ReduceSum ReduceSumSquare", REDUCTIONS, EXPANSIVE)
-declare("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean", REDUCTIONS)
-declare("ArgMax ArgMin TopK", NEVER_ROUNDS)
-declare("CumSum Det DFT STFT", EXPANSIVE)
-declare("Softmax", BOUNDED)
-
-declare("Einsum Gemm GRU LSTM MatMul RNN", PRODUCTS)
-declare("Conv ConvTranspose", PRODUCTS, CHANNELS_FIRST)
-declare("ConvInteger DeformConv QLinearConv", CHANNELS_FIRST)
-declare("AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool", POOLS, CHANNELS_FIRST)
-declare("BatchNormalization GroupNormalization InstanceNormalization", NORMALIZATIONS, KEEPS_AXES)
-declare("LayerNormalization RMSNormalization", NORMALIZATIONS, TRAILING_NORMALIZATIONS)
-declare("LpNormalization", COMPRESSIVE, KEEPS_AXES)
-declare("MeanVarianceNormalization", KEEPS_AXES)
-
-declare("QuantizeLinear com.microsoft::QuantizeLinear", QUANTIZERS)
-declare("DynamicQuantizeLinear", QUANTIZERS, KEEPS_AXES)
-declare("com.microsoft::DynamicQuantizeLSTM com.microsoft::DynamicQuantizeMatMul", QUANTIZERS)
-QUANTIZED.update(QUANTIZERS)
-declare("ConvInteger DequantizeLinear MatMulInteger QLinearConv QLinearMatMul", QUANTIZED)
-declare("com.microsoft::DequantizeLinear com.microsoft::MatMulIntegerToFloat com.microsoft::MatMulNBits", QUANTIZED)
-declare("com.microsoft::MatMulBnb4 com.microsoft::QAttention com.microsoft::QGemm", QUANTIZED)
-declare("Abs Add Identity LeakyRelu Max Mean Min Neg PRelu Relu Sub Sum", HOMOGENEOUS)
-HOMOGENEOUS.update(POOLS)
-declare("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike", RANDOM)
-
-PURE_ELEMENTWISE = ELEMENTWISE - PARAMETRIC
-"""All of its inputs are operands, and take any shapes that broadcast."""
+        declare(ops, *[implied for given, others in _IMPLIED if given is trait for implied in others])
+    PURE_ELEMENTWISE.update(ELEMENTWISE.intersection(ops.split()))
+    PURE_ELEMENTWISE.difference_update(PARAMETRIC)
 
 
 def any_of(ops: Iterable[str]) -> str:

@@ -14,10 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxwright.ir import Array, Node, Value
-from onnxwright.ops.kernels import Bound, bind
-from onnxwright.ops.kernels.convolution import BUFFER_ELEMENTS, MIN_COLUMNS
-from onnxwright.ops.kernels.registry import along, axis_of
-from onnxwright.ops.kernels.windows import windows
+from onnxwright.ops.families.convolution import BUFFER_ELEMENTS, MIN_COLUMNS
+from onnxwright.ops.families.windows import windows
+from onnxwright.ops.kernels import Bound, along, axis_of, bind
 
 Arguments: TypeAlias = list[Any]
 """Those of the call, followed by the inner values that are slices of the result."""

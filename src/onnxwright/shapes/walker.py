@@ -15,7 +15,7 @@ from onnxwright.ir import UNKNOWN, Graph, Model, Node, Type, Value, tensor_type
 from onnxwright.ops.call import MAX_SIZE_LENGTH, Call, Unknown
 from onnxwright.ops.contents import constant_type
 from onnxwright.ops.facts import Contradiction, Facts, Forbidden
-from onnxwright.ops.registry import ShapeRule, find_shape_rule
+from onnxwright.ops.registry import ShapeRule, shape_rule
 from onnxwright.ops.schemas import is_understood
 from onnxwright.serde import find_function, instantiate
 from onnxwright.shapes.declared import noted_type
@@ -175,7 +175,7 @@ class Walker:
         is_custom = node.op in self.rules
         if not is_custom and node.domain and find_function(self.model, node):
             return self._call_function(node, call)
-        rule = self.rules[node.op] if is_custom else find_shape_rule(node.op)
+        rule = self.rules[node.op] if is_custom else shape_rule.find(node.op)
         if rule is None:
             return (
                 self._call_function(node, call) if find_function(self.model, node) else ask_onnx(node, call, call.fresh)

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxwright.ir import Array, Attributes, Tensor, dtype_of
-from onnxwright.ops.kernels import Bound, movement
-from onnxwright.ops.kernels.products import einsum
-from onnxwright.ops.kernels.reductions import extremes, reduced_axes
-from onnxwright.ops.kernels.registry import along, axis_of, ints, widened
+from onnxwright.ops.families import indexing, joining
+from onnxwright.ops.families.products import einsum
+from onnxwright.ops.families.reductions import extremes, reduced_axes
+from onnxwright.ops.kernels import Bound, along, axis_of, ints, widened
 from onnxwright.ops.recipes import blocks
 from onnxwright.ops.recipes.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
 from onnxwright.ops.spelling import attribute, input_index
@@ -175,7 +175,7 @@ def concat(call: Call) -> Method:
     axis = axis_of(call.attrs["axis"], len(main.shape))
     empty = call.run(*[stand_in(x)[along(axis, slice(0))] for x in call.inputs])
     sizes = [x.shape[axis] for x in call.inputs]
-    places = movement.split_ranges(sum(sizes), sizes, len(sizes))
+    places = joining.split_ranges(sum(sizes), sizes, len(sizes))
 
     def compute(box: Box, reader: Reader) -> Array:
         start, stop = box[axis].start, box[axis].stop
@@ -233,14 +233,14 @@ def _selection(x: Tensor, picks: Sequence[range | Array], fill: Any = None) -> M
 
 def slice_(call: Call) -> Method:
     x = call.inputs[0]
-    index = movement.slices(x.shape, *map(call.parameter, ("starts", "ends", "axes", "steps")))
+    index = indexing.slices(x.shape, *map(call.parameter, ("starts", "ends", "axes", "steps")))
     return _selection(x, [range(size)[part] for size, part in zip(x.shape, index)])
 
 
 def split(call: Call) -> Method:
     x = call.inputs[0]
     axis = axis_of(call.parameter("axis"), len(x.shape))
-    parts = movement.split_ranges(x.shape[axis], call.parameter("split"), call.output_count)
+    parts = joining.split_ranges(x.shape[axis], call.parameter("split"), call.output_count)
     return _selection(x, replaced(whole(x.shape), axis, parts[call.output_index]))
 
 
@@ -256,9 +256,9 @@ def tile(call: Call) -> Method:
 
 def pad(call: Call) -> Method:
     x, mode, value = call.inputs[0], call.parameter("mode"), call.parameter("value")
-    widths = movement.pad_widths(len(x.shape), call.parameter("pads"), call.parameter("axes"))
+    widths = joining.pad_widths(len(x.shape), call.parameter("pads"), call.parameter("axes"))
     picks = [
-        movement.pad(_positions(size), width, -1, mode=mode) if any(width) else range(size)
+        joining.pad(_positions(size), width, -1, mode=mode) if any(width) else range(size)
         for size, width in zip(x.shape, widths)
     ]
     return _selection(x, picks, np.reshape(0 if value is None else value, ()) if mode == "constant" else None)

@@ -23,7 +23,7 @@ from onnxwright.ops import traits
 from onnxwright.ops.axes import track_axis
 from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.facts import Contradiction, Facts
-from onnxwright.ops.registry import find_shape_rule
+from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.shuffles import common_factors
 from onnxwright.rewrite.views import sliced
 from onnxwright.rules.interface.rebuilding import Rebuilder
@@ -148,7 +148,7 @@ class OpenSizes(Rebuilder):
         return node.op in _TAKE_ANY_SIZE and "output_shape" not in node.attrs
 
     def _refuse_ties(self, node: Node, inputs: list[Value | None]) -> None:
-        types, rule = [value and value.type for value in inputs], find_shape_rule(node.op)
+        types, rule = [value and value.type for value in inputs], shape_rule.find(node.op)
         call = _Ties(node.op, node.attrs, self.op.opset, types, len(node.outputs), Facts(), partial(anonymous, "size"))
         call.pairs = []
         if node.op in traits.TRAILING_NORMALIZATIONS:

@@ -1,4 +1,4 @@
-"""Attention and rotary position embedding."""
+"""`Attention` and `RotaryEmbedding`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,61 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright.ir import Array
-from onnxwright.ops.kernels.activations import softmax
-from onnxwright.ops.kernels.movement import padded
-from onnxwright.ops.kernels.products import matmul
-from onnxwright.ops.kernels.registry import kernel
+from onnxwright.ir import Array, Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, Destinations, axis_rule, in_fixed_order, leading
+from onnxwright.ops.call import Call, replaced
+from onnxwright.ops.families.joining import padded
+from onnxwright.ops.families.products import matmul
+from onnxwright.ops.families.reductions import softmax
+from onnxwright.ops.kernels import kernel
+from onnxwright.ops.registry import shape_rule
+
+# Shapes and axes
+
+
+@axis_rule("RotaryEmbedding")
+def rotary_axes(call: Call, output: Shape) -> Axes:
+    """With position ids, the tables have no axis in common with the output."""
+    tokens = len(output) - 2
+    tables: dict[int, Destinations] = {3: (0, tokens)} if call.has(3) else dict.fromkeys((1, 2), (0, tokens, None))
+    return in_fixed_order({0: leading(tokens + 1, len(output)), **tables}, rounds=True)
+
+
+@shape_rule("Attention")
+def infer_attention(call: Call) -> list[Type]:
+    def by_head(index: int, attribute: str) -> Shape:
+        if len(call.shape(index)) != 3:
+            return call.shape(index, 4)
+        batch, length, width = call.shape(index)
+        return batch, call.attrs[attribute], length, width // call.attrs[attribute]
+
+    (batch, heads, length, _), key = by_head(0, "q_num_heads"), by_head(1, "kv_num_heads")
+    value = by_head(2, "kv_num_heads")
+    total = key[2] + (call.shape(4, 4)[2] if call.has(4) else 0)
+    result = (batch, length, heads * value[3]) if len(call.shape()) == 3 else (batch, heads, length, value[3])
+    return [
+        tensor_type(call.elem_type, result),
+        tensor_type(call.elem_type, replaced(key, 2, total)),
+        tensor_type(call.input(2).elem_type, replaced(value, 2, total)),
+        tensor_type(call.elem_type, (batch, heads, length, total)),
+    ]
+
+
+@axis_rule("Attention")
+def attention_axes(call: Call, output: Shape) -> Axes:
+    """The batch passes, and so do the queries, unless a causal mask or a window depends on their positions."""
+    queries = len(output) - 2
+    scores = (0, None, queries, None)
+    inputs: dict[int, Destinations] = {i: leading(1, len(call.shape(i))) for i in (1, 2, 4, 5, 6) if call.has(i)}
+    inputs[0] = scores if len(output) == 4 else (0, queries, None)
+    if call.has(3):
+        inputs[3] = scores[4 - len(call.shape(3)) :]
+    has_window = any(call.attrs.get(name, -1) != -1 for name in ("left_window_size", "right_window_size"))
+    mixed = [queries] if has_window or call.attrs.get("is_causal") else []
+    return in_fixed_order(inputs, mixed=mixed, outputs={1: leading(1, 4), 2: leading(1, 4), 3: scores}, rounds=True)
+
+
+# Kernels
 
 
 def _by_head(x: Array, heads: int) -> Array:

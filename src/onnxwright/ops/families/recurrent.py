@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM: three cells around one loop over directions and time."""
+"""`RNN`, `GRU` and `LSTM`."""
 
 from __future__ import annotations
 
@@ -8,27 +8,61 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright.ir import Array
-from onnxwright.ops.kernels import activations as known
-from onnxwright.ops.kernels.products import matmul
-from onnxwright.ops.kernels.registry import kernel
+from onnxwright.ir import Array, Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order
+from onnxwright.ops.call import Call
+from onnxwright.ops.families import activations
+from onnxwright.ops.families.products import matmul
+from onnxwright.ops.kernels import kernel
+from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.traits import PRODUCTS, declare
+
+declare("GRU LSTM RNN", PRODUCTS)
+
 
 Activation = Callable[[Array], Array]
 States = tuple[Array, ...]
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
     "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
-    "elu": (known.elu, {"alpha": 1.0}),
-    "hardsigmoid": (known.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "leakyrelu": (known.leaky_relu, {"alpha": 0.01}),
-    "relu": (known.relu, {}),
+    "elu": (activations.elu, {"alpha": 1.0}),
+    "hardsigmoid": (activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (activations.leaky_relu, {"alpha": 0.01}),
+    "relu": (activations.relu, {}),
     "scaledtanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
-    "sigmoid": (known.sigmoid, {}),
-    "softplus": (known.softplus, {}),
-    "softsign": (known.softsign, {}),
+    "sigmoid": (activations.sigmoid, {}),
+    "softplus": (activations.softplus, {}),
+    "softsign": (activations.softsign, {}),
     "tanh": (np.tanh, {}),
-    "thresholdedrelu": (known.thresholded_relu, {"alpha": 1.0}),
+    "thresholdedrelu": (activations.thresholded_relu, {"alpha": 1.0}),
 }
+
+
+# Shapes and axes
+
+
+@shape_rule("GRU", "LSTM", "RNN")
+def infer_recurrent(call: Call) -> list[Type]:
+    first, second, _ = call.shape(0, 3)
+    directions = 2 if call.attrs.get("direction") == "bidirectional" else 1
+    hidden = call.attrs.get("hidden_size") or call.shape(2, 3)[2]
+    steps: Shape
+    state: Shape
+    if call.attrs.get("layout"):
+        steps, state = (first, second, directions, hidden), (first, directions, hidden)
+    else:
+        steps, state = (first, directions, second, hidden), (directions, second, hidden)
+    return [tensor_type(call.elem_type, shape) for shape in (steps, state, state)]
+
+
+@axis_rule("GRU", "LSTM", "RNN")
+def recurrent_axes(call: Call, output: Shape) -> Axes:
+    batch, states = (0, (0, None, None)) if call.attrs.get("layout") else (2, (None, 2, None))
+    inputs = {index: (batch,) if index == 4 else states for index in (0, 4, 5, 6) if call.has(index)}
+    return in_fixed_order(inputs, outputs={1: states, 2: states}, rounds=True)
+
+
+# Kernels
 
 
 def _activations(names: Any, alphas: Any, betas: Any, clip: float | None) -> Iterator[Activation]:

@@ -1,4 +1,4 @@
-"""Linear quantization. Only the executor runs these: folding leaves them for the runtime to find."""
+"""Operators between real numbers and the integers that stand for them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,59 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnxwright.ir import Array, dtype_of, elem_type_of
-from onnxwright.ops.kernels.elementwise import cast
-from onnxwright.ops.kernels.products import matmul_integer
-from onnxwright.ops.kernels.registry import along, axis_of, kernel, widened
+from onnxwright.ir import Array, Shape, Type, dtype_of, elem_type_of, tensor_type
+from onnxwright.ops.axes import Axes, axis_rule
+from onnxwright.ops.call import Call, same_shape
+from onnxwright.ops.contents import FLOAT, UINT8
+from onnxwright.ops.families.elementwise import cast
+from onnxwright.ops.families.products import (
+    matmul_integer,
+    matrix_product,
+)
+from onnxwright.ops.kernels import along, axis_of, kernel, widened
+from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.traits import KEEPS_AXES, QUANTIZED, QUANTIZERS, declare
+
+declare("QuantizeLinear", QUANTIZERS)
+declare("DynamicQuantizeLinear", QUANTIZERS, KEEPS_AXES)
+declare("DequantizeLinear QLinearMatMul", QUANTIZED)
+
+
+# Shapes and axes
+
+
+@shape_rule("QLinearMatMul")
+def infer_quantized_mat_mul(call: Call) -> Type:
+    return tensor_type(call.input(7).elem_type, matrix_product(call, call.shape(0), call.shape(3)))
+
+
+@shape_rule("QuantizeLinear")
+def infer_quantize(call: Call) -> Type:
+    return same_shape(call, call.input(2).elem_type if call.has(2) else call.attrs.get("output_dtype") or UINT8)
+
+
+@shape_rule("DequantizeLinear")
+def infer_dequantize(call: Call) -> Type:
+    return same_shape(call, call.attrs.get("output_dtype") or call.input(1).elem_type)
+
+
+@axis_rule("QuantizeLinear", "DequantizeLinear")
+def quantization_axes(call: Call, output: Shape) -> Axes | None:
+    if call.attrs.get("block_size"):  # Runtimes choose their kernels by the axis of the blocks.
+        return None
+    if call.shape(1) in ((), (1,)):
+        return Axes()
+    axis = call.axis(call.attrs.get("axis", 1), len(output))
+    scales = {index: (axis,) for index in (1, 2) if call.has(index)}
+    return Axes(naming={"axis": axis}, inputs=scales) if call.opset >= 13 else None
+
+
+@shape_rule("DynamicQuantizeLinear")
+def infer_dynamic_quantize(call: Call) -> list[Type]:
+    return [same_shape(call, UINT8), tensor_type(FLOAT, ()), tensor_type(UINT8, ())]
+
+
+# Kernels
 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Any:

@@ -7,10 +7,86 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright.ir import Array
-from onnxwright.ops.kernels.movement import padded
-from onnxwright.ops.kernels.reductions import mean
-from onnxwright.ops.kernels.registry import axis_of, kernel, widened
+from onnxwright.ir import Array, Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, aligned, axis_rule, in_fixed_order, keeps_last, leading
+from onnxwright.ops.call import Call, same_shape
+from onnxwright.ops.contents import FLOAT
+from onnxwright.ops.families.joining import padded
+from onnxwright.ops.families.reductions import mean
+from onnxwright.ops.kernels import axis_of, kernel, widened
+from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.traits import (
+    CHANNELS_FIRST,
+    COMPRESSIVE,
+    KEEPS_AXES,
+    NORMALIZATIONS,
+    TRAILING_NORMALIZATIONS,
+    declare,
+)
+
+declare("LRN", CHANNELS_FIRST)
+declare("BatchNormalization GroupNormalization InstanceNormalization", NORMALIZATIONS, KEEPS_AXES)
+declare("LayerNormalization RMSNormalization", TRAILING_NORMALIZATIONS)
+declare("LpNormalization", COMPRESSIVE, KEEPS_AXES)
+declare("MeanVarianceNormalization", KEEPS_AXES)
+
+
+# Shapes and axes
+
+
+shape_rule(
+    *("GroupNormalization", "InstanceNormalization", "LpNormalization", "LRN", "MeanVarianceNormalization"),
+    "RotaryEmbedding",
+)(same_shape)
+
+
+@shape_rule("BatchNormalization")
+def infer_batch_normalization(call: Call) -> list[Type]:
+    mean = call.input(3)
+    return [same_shape(call), *[tensor_type(mean.elem_type, mean.shape)] * 4]
+
+
+@shape_rule("LayerNormalization")
+def infer_layer_normalization(call: Call) -> list[Type]:
+    shape = call.input().shape
+    if shape is not None:
+        axis = call.axis(call.attrs.get("axis", -1), len(shape))
+        shape = (*shape[:axis], *[1] * (len(shape) - axis))
+    return [same_shape(call), *[tensor_type(call.attrs.get("stash_type", FLOAT), shape)] * 2]
+
+
+@shape_rule("RMSNormalization", "SimplifiedLayerNormalization")
+def infer_rms_normalization(call: Call) -> Type:
+    return same_shape(call, call.input(1).elem_type)
+
+
+@axis_rule("LayerNormalization", "RMSNormalization")
+def normalization_axes(call: Call, output: Shape) -> Axes:
+    count = len(output) - call.axis(call.attrs.get("axis", -1), len(output))
+    per_row = any(len(call.shape(index)) > count for index in (1, 2) if call.has(index))
+    return Axes(
+        accepts=keeps_last(count),
+        permutes=not per_row and call.output_count == 1,
+        mixed=range(len(output) - count, len(output)),
+        inputs=aligned(call, output, 1, 2),
+    )
+
+
+@axis_rule("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LRN")
+def per_item_axes(call: Call, output: Shape) -> Axes | None:
+    if call.op != "BatchNormalization":
+        return in_fixed_order({0: leading(1, len(output))}, rounds=True)
+    if call.output_count > 1 or call.attrs.get("training_mode") or not call.attrs.get("spatial", 1) or call.opset < 7:
+        return None
+    return in_fixed_order({0: range(len(output)), **dict.fromkeys(range(1, 5), (1,))}, rounds=True)
+
+
+@axis_rule("LpNormalization")
+def lp_normalization_axes(call: Call, output: Shape) -> Axes:
+    return Axes(permutes=False, mixed=[call.axis(call.attrs.get("axis", -1), len(output))], rounds=True)
+
+
+# Kernels
 
 
 def _per_channel(values: Array, rank: int) -> Array:

@@ -1,4 +1,4 @@
-"""Activation functions. Most of their time is memory traffic, so they work in place on their own temporaries."""
+"""Activation functions. Their shapes and axes follow from being element-wise."""
 
 from __future__ import annotations
 
@@ -8,36 +8,38 @@ from typing import Any
 import numpy as np
 
 from onnxwright.ir import Array
-from onnxwright.ops.kernels.registry import axis_of, cached_blocks, kernel
-
-# erf(x) = tanh(x * p(x * x)): a minimax fit on [0, 4.5], past which float32 rounds erf to 1. Highest power first.
-_ERF_POLYNOMIAL = (
-    1.09696789e-07,
-    -4.98247745e-06,
-    8.28183725e-05,
-    -0.000605860849,
-    -0.000208216637,
-    0.102775496,
-    1.12837888,
+from onnxwright.ops.families.elementwise import erf
+from onnxwright.ops.kernels import cached_blocks, kernel
+from onnxwright.ops.traits import (
+    ACTIVATIONS,
+    BOUNDED,
+    CHOOSES_AMONG_ZEROS,
+    DISCONTINUOUS,
+    HOMOGENEOUS,
+    NEVER_ROUNDS,
+    NON_EXPANSIVE,
+    PARAMETRIC,
+    PIECEWISE_LINEAR,
+    POSITION_INDEPENDENT,
+    declare,
 )
 
-
-@kernel("Erf", wide=True)
-def erf(x: Array) -> Array:
-    if x.dtype != np.float32:
-        return np.fromiter(map(math.erf, x.flat), np.float64, x.size).astype(x.dtype).reshape(x.shape)
-    result = np.empty(x.shape, x.dtype)
-    for block in cached_blocks(x.shape):
-        part = x[block].clip(-4.5, 4.5)
-        square = part * part
-        total = np.multiply(square, _ERF_POLYNOMIAL[0], out=result[block])
-        for coefficient in _ERF_POLYNOMIAL[1:-1]:
-            total += coefficient
-            total *= square
-        total += _ERF_POLYNOMIAL[-1]
-        total *= part
-        np.tanh(total, out=total)
-    return result
+declare(
+    "Relu",
+    NEVER_ROUNDS,
+    POSITION_INDEPENDENT,
+    ACTIVATIONS,
+    CHOOSES_AMONG_ZEROS,
+    PIECEWISE_LINEAR,
+    NON_EXPANSIVE,
+    HOMOGENEOUS,
+)
+declare("LeakyRelu", ACTIVATIONS, POSITION_INDEPENDENT, HOMOGENEOUS)
+declare("PRelu", ACTIVATIONS, PARAMETRIC, POSITION_INDEPENDENT, HOMOGENEOUS)
+declare("Gelu HardSwish Mish Swish", ACTIVATIONS, NON_EXPANSIVE)
+declare("HardSigmoid Sigmoid Softsign", ACTIVATIONS, BOUNDED)
+declare("Celu Elu Selu Softplus", ACTIVATIONS)
+declare("Shrink ThresholdedRelu", ACTIVATIONS, DISCONTINUOUS)
 
 
 @kernel("Gelu", wide=True)
@@ -147,35 +149,3 @@ def thresholded_relu(x: Array, *, alpha: float) -> Any:
 @kernel("Shrink", wide=True)
 def shrink(x: Array, *, bias: float, lambd: float) -> Any:
     return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
-
-
-def _shifted(x: Array, axis: int, opset: int) -> tuple[Array, int]:
-    """`x` less its maximum along the axis. Before opset 13, all axes from `axis` on count as one."""
-    axis = axis_of(axis, x.ndim)
-    if opset < 13:
-        x = x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
-    return x - x.max(axis, keepdims=True, initial=-np.inf), axis
-
-
-@kernel("Softmax", wide=True)
-def softmax(x: Array, *, axis: int, opset: int = 13) -> Array:
-    result, axis = _shifted(x, axis, opset)
-    np.exp(result, out=result)
-    result *= 1 / result.sum(axis, keepdims=True)
-    return result.reshape(x.shape)
-
-
-@kernel("LogSoftmax", wide=True)
-def log_softmax(x: Array, *, axis: int, opset: int) -> Array:
-    result, axis = _shifted(x, axis, opset)
-    result -= np.log(np.exp(result).sum(axis, keepdims=True))
-    return result.reshape(x.shape)
-
-
-@kernel("Hardmax", wide=True)
-def hardmax(x: Array, *, axis: int, opset: int) -> Array:
-    shifted, axis = _shifted(x, axis, opset)
-    result = np.zeros_like(shifted)
-    if x.size:
-        np.put_along_axis(result, x.reshape(shifted.shape).argmax(axis, keepdims=True), 1, axis)
-    return result.reshape(x.shape)

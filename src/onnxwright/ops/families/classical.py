@@ -1,16 +1,22 @@
-"""The operators of `ai.onnx.ml`: preprocessing, linear models, support vector machines and trees."""
+"""The operators of `ai.onnx.ml`."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from onnx import TensorProto
 
 from onnxwright.dim import Dim, product
-from onnxwright.ir import Tensor, Type, tensor_type
+from onnxwright.ir import Array, Tensor, Type, tensor_type
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import FLOAT, INT64
+from onnxwright.ops.kernels import kernel
 from onnxwright.ops.registry import shape_rule
 
 _STRING = TensorProto.STRING
+
+
+# Shapes and axes
 
 
 def _named(*op_types: str) -> list[str]:
@@ -34,17 +40,17 @@ def _rows(call: Call) -> Dim:
 
 
 @shape_rule(*_named("Binarizer", "Imputer"))
-def same(call: Call) -> Type:
+def infer_same(call: Call) -> Type:
     return tensor_type(call.elem_type, call.input().shape)
 
 
 @shape_rule(*_named("Normalizer", "Scaler"))
-def rescale(call: Call) -> Type:
+def infer_rescale(call: Call) -> Type:
     return tensor_type(FLOAT, call.input().shape)
 
 
 @shape_rule(*_named("CategoryMapper", "LabelEncoder"))
-def relabel(call: Call) -> Type:
+def infer_relabel(call: Call) -> Type:
     table = call.attrs.get("values_tensor")
     listed = {"values_strings": _STRING, "values_int64s": INT64, "values_floats": FLOAT}
     given: list[int] = [elem_type for name, elem_type in listed.items() if name in call.attrs]
@@ -58,23 +64,23 @@ def relabel(call: Call) -> Type:
 
 
 @shape_rule(*_named("OneHotEncoder"))
-def one_hot(call: Call) -> Type:
+def infer_one_hot(call: Call) -> Type:
     return tensor_type(FLOAT, (*call.shape(), _listed(call, "cats_int64s", "cats_strings")[1]))
 
 
 @shape_rule(*_named("ArrayFeatureExtractor"))
-def extract_features(call: Call) -> Type:
+def infer_extract_features(call: Call) -> Type:
     return tensor_type(call.elem_type, (_rows(call), product(call.shape(1))))
 
 
 @shape_rule(*_named("LinearRegressor", "SVMRegressor", "TreeEnsemble", "TreeEnsembleRegressor"))
-def regress(call: Call) -> Type:
+def infer_regress(call: Call) -> Type:
     targets = call.attrs.get("n_targets") or call.attrs.get("targets", 1)
     return tensor_type(call.elem_type if call.op.endswith("TreeEnsemble") else FLOAT, (_rows(call), targets))
 
 
 @shape_rule(*_named("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"))
-def classify(call: Call) -> list[Type]:
+def infer_classify(call: Call) -> list[Type]:
     labels, classes = _listed(call, "classlabels_strings", "classlabels_ints", "classlabels_int64s")
     scores: Dim = classes
     if call.op.endswith("SVMClassifier") and classes > 2 and "prob_a" not in call.attrs:
@@ -83,3 +89,13 @@ def classify(call: Call) -> list[Type]:
         scores = call.fresh()
     rows = _rows(call)
     return [tensor_type(_STRING if labels.endswith("strings") else INT64, (rows,)), tensor_type(FLOAT, (rows, scores))]
+
+
+# Kernels
+
+
+@kernel("ai.onnx.ml::ZipMap")
+def zip_map(x: Array, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()) -> Any:
+    """scikit-learn's classifiers end in it: a dictionary from label to probability for each row."""
+    labels = classlabels_int64s or classlabels_strings
+    return [dict(zip(labels, row, strict=True)) for row in x.reshape(-1, x.shape[-1]).tolist()]

@@ -1,12 +1,30 @@
-"""The geometry of a sliding window, which convolution and pooling share."""
+"""The sliding windows that convolutions and pools share."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 from typing import NamedTuple
 
+from onnxwright.ir import Shape
+from onnxwright.ops.axes import Window
+from onnxwright.ops.call import Call
 
-class Window(NamedTuple):
+
+def read_windows(call: Call, kernel: Shape) -> list[Window]:
+    attrs, count = call.attrs, len(kernel)
+    strides, dilations = attrs.get("strides") or (1,) * count, attrs.get("dilations") or (1,) * count
+    pads = (attrs.get("auto_pad") != "VALID" and attrs.get("pads")) or (0,) * 2 * count
+    fits = len(strides) == len(dilations) == count and len(pads) == 2 * count
+    call.require(fits and min(strides, default=1) > 0, f"its strides, dilations or pads do not fit {count} axes")
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]
+    return list(map(Window, reaches, strides, dilations, pads, pads[count:]))
+
+
+def pads_to_same(call: Call) -> bool:
+    return call.attrs.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
+
+
+class WindowAxis(NamedTuple):
     """How a window moves along one spatial axis."""
 
     size: int
@@ -42,7 +60,7 @@ def windows(
     strides: tuple[int, ...] | None,
     dilations: tuple[int, ...] | None,
     ceil_mode: int = 0,
-) -> list[Window]:
+) -> list[WindowAxis]:
     """The list is shared between calls, and must not be changed."""
     found, rank = [], len(lengths)
     for axis, (length, size) in enumerate(zip(lengths, sizes, strict=True)):
@@ -58,5 +76,5 @@ def windows(
             count += 1
         if count < 0:
             raise ValueError(f"a window of {span} does not fit an axis of {length}")
-        found.append(Window(size, stride, dilation, before, after, count))
+        found.append(WindowAxis(size, stride, dilation, before, after, count))
     return found

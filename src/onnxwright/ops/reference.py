@@ -10,7 +10,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from onnxwright.ir import Attributes, OpaqueAttribute, Tensor, elem_type_of
-from onnxwright.ops.kernels.registry import Bound
+from onnxwright.ops.kernels import Bound
 from onnxwright.ops.schemas import NEWEST_OPSET, find_schema
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -11,20 +13,32 @@ from onnxwright import dim as dims
 from onnxwright.dim import Dim
 from onnxwright.dim.expr import from_terms
 from onnxwright.errors import LimitError
-from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ir import Array, Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule
-from onnxwright.ops.call import Call, Unknown, replaced
+from onnxwright.ops.call import Call, Unknown, common_elem_type, replaced
 from onnxwright.ops.contents import from_grid, grid, integers, is_small
 from onnxwright.ops.facts import Forbidden
+from onnxwright.ops.kernels import along, axis_of, ints, kernel
 from onnxwright.ops.registry import shape_rule
-from onnxwright.ops.rules.elementwise import common_elem_type
+from onnxwright.ops.spelling import became_inputs
+from onnxwright.ops.traits import KEEPS_AXES, MOVES_DATA, NEVER_ROUNDS, declare
+
+declare("Concat Split Tile", MOVES_DATA)
+declare("Pad", NEVER_ROUNDS, KEEPS_AXES)
+
+became_inputs("Pad", pads=(1, 11), value=(2, 11), axes=(3, 18))
+became_inputs("Split", split=(1, 13))
+
 
 _MAX_OPEN_PARTS = 10
 """Where the shapes that differ off the axis have more unknown parts than this, the result is not worth a formula."""
 
 
+# Shapes and axes
+
+
 @shape_rule("Concat")
-def concat(call: Call) -> Type:
+def infer_concat(call: Call) -> Type:
     return concatenated(call, call.given, call.attrs["axis"])
 
 
@@ -88,7 +102,7 @@ def _empties_all(call: Call, size: Dim, shapes: list[Shape]) -> bool:
 
 
 @shape_rule("Split")
-def split(call: Call) -> list[Type]:
+def infer_split(call: Call) -> list[Type]:
     shape, count = call.shape(), call.output_count
     axis = call.axis(call.attrs.get("axis", 0), len(shape))
     total, listed = shape[axis], call.parameter("split")
@@ -121,7 +135,7 @@ def pieces(whole: Type, axis: int, sizes: Sequence[Dim]) -> list[Type]:
 
 
 @shape_rule("Pad")
-def pad(call: Call) -> Type:
+def infer_pad(call: Call) -> Type:
     x, shape = call.input(), list(call.shape())
     try:
         axes = [call.axis(axis, len(shape)) for axis in call.parameter("axes") or range(len(shape))]
@@ -149,7 +163,7 @@ def pad_axes(call: Call, output: Shape) -> Axes | None:
 
 
 @shape_rule("Tile")
-def tile(call: Call) -> Type:
+def infer_tile(call: Call) -> Type:
     x = call.input()
     repeats = call.sizes(1) if is_small(call.input(1).shape) else call.fresh_shape(len(call.shape()))
     shape = tuple([size * times for size, times in zip(call.shape(0, len(repeats)), repeats)])
@@ -163,3 +177,71 @@ def tile_axes(call: Call, output: Shape) -> Axes | None:
     if call.shape(1) != (len(output),):
         return None
     return Axes(listing=[1], mixed=[axis for axis, count in enumerate(call.elements(1)) if count != 1])
+
+
+# Kernels
+
+
+@kernel("Tile")
+def tile(x: Array, repeats: Array) -> Array:
+    if repeats.shape != (x.ndim,):
+        raise ValueError(f"repeats of shape {repeats.shape} do not fit rank {x.ndim}")
+    return np.tile(x, ints(repeats))
+
+
+@kernel("Concat")
+def concat(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis, casting="no")
+
+
+def split_ranges(length: int, sizes: Any, count: int) -> list[range]:
+    if sizes is None or not len(sizes):
+        each = -(-length // count)
+        sizes = [*[each] * (count - 1), length - each * (count - 1)]
+    sizes = ints(sizes)
+    if len(sizes) != count or sum(sizes) != length or min(sizes) < 0:
+        raise ValueError(f"an axis of {length} cannot be split into {count} parts of {sizes}")
+    return [range(end - size, end) for size, end in zip(sizes, accumulate(sizes))]
+
+
+@kernel("Split")
+def split_(x: Array, split: Any = None, *, axis: int, output_count: int, num_outputs: int = 0) -> tuple[Array, ...]:
+    axis = axis_of(axis, x.ndim)
+    parts = split_ranges(x.shape[axis], split, num_outputs or output_count)
+    return tuple([x[along(axis, slice(part.start, part.stop))] for part in parts])
+
+
+def pad_widths(rank: int, pads: Any, axes: Any = None) -> list[tuple[int, int]]:
+    pads, widths = ints(pads), [(0, 0)] * rank
+    axes = range(rank) if axes is None else ints(axes)
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        widths[axis] = before, after
+    return widths
+
+
+def padded(x: Array, widths: list[tuple[int, int]], value: Any = 0) -> Array:
+    """As `np.pad` with a constant, without its overhead."""
+    if not any(map(any, widths)):
+        return x
+    result = np.full([before + size + after for size, (before, after) in zip(x.shape, widths)], value, x.dtype)
+    result[tuple([slice(before, before + size) for size, (before, _) in zip(x.shape, widths)])] = x
+    return result
+
+
+@kernel("Pad")
+def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Array:
+    widths = pad_widths(x.ndim, pads, axes)
+    if min(ints(pads), default=0) < 0:
+        lengths = [size + sum(width) for size, width in zip(x.shape, widths)]
+        if min(lengths) < 0:
+            raise ValueError(f"pads {ints(pads)} remove more than shape {x.shape} has")
+        x = x[tuple([slice(max(-before, 0), max(size + after, 0)) for size, (before, after) in zip(x.shape, widths)])]
+        # What is removed beyond the data comes off the padding of the other end.
+        added = [length - size for length, size in zip(lengths, x.shape)]
+        fronts = [min(max(before, 0), count) for (before, _), count in zip(widths, added)]
+        widths = [(front, count - front) for front, count in zip(fronts, added)]
+    if mode in ("reflect", "edge", "wrap"):
+        return np.pad(x, widths, mode)
+    if mode != "constant":
+        raise ValueError(f"unknown mode {mode!r}")
+    return padded(x, widths, ("" if x.dtype == object else 0) if value is None else np.reshape(value, ()))

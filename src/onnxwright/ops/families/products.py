@@ -1,15 +1,27 @@
-"""Matrix products, and quantization."""
+"""Matrix products."""
 
 from __future__ import annotations
 
 from collections import Counter
+from math import prod
+from typing import Any
 
-from onnxwright.ir import Shape, Type, tensor_type
+import numpy as np
+
+from onnxwright.ir import Array, Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last, leading
-from onnxwright.ops.call import Call, Unknown
-from onnxwright.ops.contents import FLOAT, INT32, UINT8
+from onnxwright.ops.call import Call, Unknown, common_elem_type
+from onnxwright.ops.contents import INT32
+from onnxwright.ops.kernels import kernel
 from onnxwright.ops.registry import shape_rule
-from onnxwright.ops.rules.elementwise import common_elem_type, same_shape
+from onnxwright.ops.traits import EXPANSIVE, PRODUCTS, QUANTIZED, declare
+
+declare("Det", EXPANSIVE)
+declare("Einsum Gemm MatMul", PRODUCTS)
+declare("MatMulInteger", QUANTIZED)
+
+
+# Shapes and axes
 
 
 def matrix_product(call: Call, a: Shape, b: Shape) -> Shape:
@@ -19,7 +31,7 @@ def matrix_product(call: Call, a: Shape, b: Shape) -> Shape:
 
 
 @shape_rule("MatMul")
-def mat_mul(call: Call) -> Type:
+def infer_mat_mul(call: Call) -> Type:
     return tensor_type(common_elem_type(call, call.given), matrix_product(call, call.shape(0), call.shape(1)))
 
 
@@ -46,13 +58,8 @@ def mat_mul_axes(call: Call, output: Shape) -> Axes:
 
 
 @shape_rule("MatMulInteger")
-def mat_mul_integer(call: Call) -> Type:
+def infer_mat_mul_integer(call: Call) -> Type:
     return tensor_type(INT32, matrix_product(call, call.shape(0), call.shape(1)))
-
-
-@shape_rule("QLinearMatMul")
-def quantized_mat_mul(call: Call) -> Type:
-    return tensor_type(call.input(7).elem_type, matrix_product(call, call.shape(0), call.shape(3)))
 
 
 @axis_rule("MatMulInteger", "QLinearMatMul")
@@ -75,7 +82,7 @@ def gemm_shape(call: Call, a: int, b: int) -> Shape:
 
 
 @shape_rule("Gemm")
-def gemm(call: Call) -> Type:
+def infer_gemm(call: Call) -> Type:
     return tensor_type(common_elem_type(call, call.given), gemm_shape(call, 0, 1))
 
 
@@ -88,7 +95,7 @@ def gemm_axes(call: Call, output: Shape) -> Axes | None:
 
 
 @shape_rule("Einsum")
-def einsum(call: Call) -> Type:
+def infer_einsum(call: Call) -> Type:
     left, arrow, right = call.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
     terms = left.split(",")
     call.require(len(terms) == len(call.inputs), f"its equation has {len(terms)} terms for {len(call.inputs)} inputs")
@@ -127,31 +134,70 @@ def einsum_axes(call: Call, output: Shape) -> Axes | None:
 
 
 @shape_rule("Det")
-def determinant(call: Call) -> Type:
+def infer_determinant(call: Call) -> Type:
     return tensor_type(call.elem_type, call.shape()[:-2])
 
 
-@shape_rule("QuantizeLinear")
-def quantize(call: Call) -> Type:
-    return same_shape(call, call.input(2).elem_type if call.has(2) else call.attrs.get("output_dtype") or UINT8)
+# Kernels
 
 
-@shape_rule("DequantizeLinear")
-def dequantize(call: Call) -> Type:
-    return same_shape(call, call.attrs.get("output_dtype") or call.input(1).elem_type)
+def for_blas(x: Array) -> Array:
+    """NumPy leaves BLAS for a plain loop on matrices with no unit stride, or with a stride of 0 or less."""
+    strides = x.strides[-2:]
+    return x if x.itemsize in strides and min(strides) > 0 else x.copy()
 
 
-@axis_rule("QuantizeLinear", "DequantizeLinear")
-def quantization_axes(call: Call, output: Shape) -> Axes | None:
-    if call.attrs.get("block_size"):  # Runtimes choose their kernels by the axis of the blocks.
-        return None
-    if call.shape(1) in ((), (1,)):
-        return Axes()
-    axis = call.axis(call.attrs.get("axis", 1), len(output))
-    scales = {index: (axis,) for index in (1, 2) if call.has(index)}
-    return Axes(naming={"axis": axis}, inputs=scales) if call.opset >= 13 else None
+@kernel("MatMul", wide=True)
+def matmul(a: Array, b: Array) -> Any:
+    if a.ndim > 2 and b.ndim == 2:  # one large product in place of one for each batch
+        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+        return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
+    return np.matmul(for_blas(a), for_blas(b))
 
 
-@shape_rule("DynamicQuantizeLinear")
-def dynamic_quantize(call: Call) -> list[Type]:
-    return [same_shape(call, UINT8), tensor_type(FLOAT, ()), tensor_type(UINT8, ())]
+@kernel("Gemm", wide=True)
+def gemm(a: Array, b: Array, c: Array | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Any:
+    if b.ndim != 2:
+        raise ValueError(f"shape {b.shape} is not that of a matrix")
+    result = matmul(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b)
+    if alpha != 1:
+        result = result * alpha
+    if c is not None and beta != 0:
+        result += c if beta == 1 else (c * beta).astype(result.dtype)
+    return result.astype(a.dtype, copy=False)
+
+
+@kernel("Einsum", wide=True)
+def einsum(*operands: Array, equation: str) -> Array:
+    # Planning takes longer than a small product does.
+    plan = len(operands) > 1 and prod([operand.size for operand in operands]) > 1 << 16
+    return np.asarray(np.einsum(equation.replace(" ", ""), *operands, optimize=plan), operands[0].dtype)
+
+
+def centred(x: Array, zero_point: Array | None, dtype: Any) -> Array:
+    result = x.astype(dtype)
+    if zero_point is not None and zero_point.any():
+        result -= zero_point.astype(dtype)
+    return result
+
+
+def _reach(x: Array, zero_point: Array | None) -> int:
+    """A bound on the magnitude of `x - zero_point`."""
+    limits = np.iinfo(x.dtype)
+    low, high = (0, 0) if zero_point is None else (int(zero_point.min()), int(zero_point.max()))
+    return max(int(limits.max) - low, high - int(limits.min))
+
+
+@kernel("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+    """BLAS has no integers, but float32 is exact below 2**24: the sum is taken in runs that cannot pass that."""
+    if a_zero is not None and a_zero.ndim == 1 and a.ndim > 1:
+        a_zero = a_zero[:, None]
+    run = (1 << 24) // (_reach(a, a_zero) * _reach(b, b_zero))
+    left, total = centred(a, a_zero, np.float32), None
+    for start in range(0, max(a.shape[-1], 1), run):
+        part = slice(start, start + run)
+        right = centred(b[..., part, :] if b.ndim > 1 else b[part], b_zero, np.float32)
+        product = np.asarray(matmul(left[..., part], right)).astype(np.int32)
+        total = product if total is None else total + product
+    return np.asarray(total)

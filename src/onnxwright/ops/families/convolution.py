@@ -1,4 +1,4 @@
-"""Convolutions, as matrix products over a bounded buffer of unfolded windows."""
+"""Convolutions. The kernels choose among several ways to make one matrix product of them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from onnxwright.ir import Array
-from onnxwright.ops.kernels.movement import padded
-from onnxwright.ops.kernels.products import centred, for_blas, matmul
-from onnxwright.ops.kernels.quantization import requantize
-from onnxwright.ops.kernels.registry import Ints, kernel
-from onnxwright.ops.kernels.windows import Window, shared_padding, windows
+from onnxwright import dim as dims
+from onnxwright.ir import Array, Shape, Type, tensor_type
+from onnxwright.ops.axes import Axes, Destinations, Window, axis_rule, in_fixed_order, leading
+from onnxwright.ops.call import Call
+from onnxwright.ops.contents import INT32
+from onnxwright.ops.families.joining import padded
+from onnxwright.ops.families.products import centred, for_blas, matmul
+from onnxwright.ops.families.quantization import requantize
+from onnxwright.ops.families.windows import WindowAxis, pads_to_same, read_windows, shared_padding, windows
+from onnxwright.ops.kernels import Ints, kernel
+from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.traits import CHANNELS_FIRST, PRODUCTS, QUANTIZED, declare
+
+declare("Conv ConvTranspose", PRODUCTS, CHANNELS_FIRST)
+declare("ConvInteger QLinearConv", CHANNELS_FIRST, QUANTIZED)
+declare("DeformConv", CHANNELS_FIRST)
+
 
 BUFFER_ELEMENTS = 1 << 17
 """Unfolded at once: they are still in the cache when the product reads them."""
@@ -28,6 +39,90 @@ _MAX_BAND = 128
 
 _MAX_NARROW = 32
 """Up to this many output channels, unfolding takes about as long as the product."""
+
+
+# Shapes and axes
+
+
+def _operands(call: Call, weight: int) -> tuple[Shape, Shape]:
+    """The shapes of the data and the weights, of which one gives the rank of both."""
+    rank = len(call.shape(weight if call.input().shape is None else 0))
+    call.require(rank >= 3, f"the input has rank {rank} but needs at least 3")
+    x, w = call.shape(0, rank), call.shape(weight, rank)
+    return x, (*w[:2], *(call.attrs.get("kernel_shape") or w[2:]))
+
+
+def convolved(call: Call, weight: int) -> Shape:
+    x, w = _operands(call, weight)
+    call.require_equal(x[1], w[1] * call.attrs.get("group", 1))
+    sizes = []
+    for size, window in zip(x[2:], read_windows(call, w[2:])):
+        least = 1 if pads_to_same(call) else window.reach - window.before - window.after
+        if isinstance(least, int):
+            call.require_at_least(size, least)
+        sizes.append((size - least + window.stride) // window.stride)
+    return (x[0], w[0], *sizes)
+
+
+@shape_rule("Conv", "DeformConv")
+def infer_conv(call: Call) -> Type:
+    return tensor_type(call.elem_type, convolved(call, 1))
+
+
+@shape_rule("ConvInteger")
+def infer_conv_integer(call: Call) -> Type:
+    return tensor_type(INT32, convolved(call, 1))
+
+
+@shape_rule("QLinearConv")
+def infer_quantized_conv(call: Call) -> Type:
+    return tensor_type(call.input(7).elem_type, convolved(call, 3))
+
+
+def _plain_windows(call: Call, kernel: Shape) -> dict[int, Window]:
+    """By axis, where the attributes alone say where each window lies."""
+    is_plain = not (pads_to_same(call) or call.attrs.get("ceil_mode"))
+    return dict(enumerate(read_windows(call, kernel), 2)) if is_plain else {}
+
+
+@axis_rule("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
+def convolution_axes(call: Call, output: Shape) -> Axes:
+    rank, weights = len(output), _operands(call, 3 if call.op == "QLinearConv" else 1)[1]
+    inputs: dict[int, Destinations] = {0: leading(1, rank)}
+    if call.op == "Conv" and call.attrs.get("group", 1) == 1:  # Each filter makes one channel.
+        inputs |= {1: (1, *[None] * (rank - 1))} | ({2: (1,)} if call.has(2) else {})
+    found = {} if call.op == "ConvTranspose" else _plain_windows(call, weights[2:])
+    return in_fixed_order(inputs, windows=found, rounds=call.op in ("Conv", "ConvTranspose"))
+
+
+@shape_rule("ConvTranspose")
+def infer_conv_transpose(call: Call) -> Type:
+    x, w = _operands(call, 1)
+    call.require_equal(x[1], w[0])
+    count = len(x) - 2
+    call.is_contested = pads_to_same(call) or "output_shape" in call.attrs
+    sizes = list(call.attrs.get("output_shape", ())[-count:])
+    if not sizes:
+        for size, window, extra in zip(
+            x[2:], read_windows(call, w[2:]), call.attrs.get("output_padding") or (0,) * count
+        ):
+            full = (size - 1) * window.stride + window.reach + extra
+            if not pads_to_same(call):
+                sizes.append(call.require_at_least(full - window.before - window.after, 1))
+            else:
+                # onnxruntime cannot pad by less than nothing, as the specification would have it.
+                sizes.append(size * window.stride if call.proves_ge(full, size * window.stride) else call.fresh())
+    return tensor_type(call.elem_type, (x[0], w[1] * call.attrs.get("group", 1), *sizes))
+
+
+@shape_rule("Col2Im")
+def infer_col2im(call: Call) -> Type:
+    batch, columns, _ = call.shape(0, 3)
+    block = dims.product(call.sizes(2))
+    return tensor_type(call.elem_type, (batch, columns // call.require_at_least(block, 1), *call.sizes(1)))
+
+
+# Kernels
 
 
 @kernel("Conv", wide=True)
@@ -69,12 +164,12 @@ def conv(
     return out
 
 
-def _pointwise(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+def _pointwise(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> None:
     columns = for_blas(image.reshape(len(image), result[0].size))
     np.matmul(w.reshape(w.shape[:2]), columns, out=result.reshape(len(w), -1))
 
 
-def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+def _unfolded(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> None:
     groups, depth = len(image) // w.shape[1], prod(w.shape[1:])
     weights = w.reshape(groups, -1, depth)
     first, line = axes[0], prod(result.shape[2:])
@@ -95,7 +190,7 @@ def _unfolded(image: Array, w: Array, axes: list[Window], result: Array) -> None
             target[...] = sums.reshape(target.shape)
 
 
-def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+def _stacked(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> None:
     """For few output channels: the first axis is not unfolded. Each row of the window makes its own channels instead,
     which are added to the result at that row's offset."""
     first, line = axes[0], prod(result.shape[2:])
@@ -104,7 +199,7 @@ def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     result[...] = 0
     for start in range(0, image.shape[1], rows):
         height = min(rows, image.shape[1] - start)
-        view = window_view(image, [Window(1, 1, 1, -start, 0, height), *axes[1:]])
+        view = window_view(image, [WindowAxis(1, 1, 1, -start, 0, height), *axes[1:]])
         products = matmul(weights, view.reshape(weights.shape[1], -1))
         for tap, part in enumerate(products.reshape(first.size, len(w), height, *result.shape[2:])):
             top = start + first.before - tap * first.dilation
@@ -112,14 +207,14 @@ def _stacked(image: Array, w: Array, axes: list[Window], result: Array) -> None:
             target += part[:, max(-top, 0) :][:, : target.shape[1]]
 
 
-def _reached(image: Array, axes: list[Window]) -> Array:
+def _reached(image: Array, axes: list[WindowAxis]) -> Array:
     """As much of the padded image as the windows cover. A negative `before` skips that much."""
     index, widths = _coverage(image.shape[1:], *axes)
     return padded(image[index], widths)
 
 
 @lru_cache(maxsize=1024)
-def _coverage(lengths: tuple[int, ...], *axes: Window) -> tuple[tuple[slice, ...], list[tuple[int, int]]]:
+def _coverage(lengths: tuple[int, ...], *axes: WindowAxis) -> tuple[tuple[slice, ...], list[tuple[int, int]]]:
     index, widths = [slice(None)], [(0, 0)]
     for axis, length in zip(axes, lengths):
         inside = range(length)[max(-axis.before, 0) : max(axis.reach - axis.before, 0)]
@@ -129,7 +224,7 @@ def _coverage(lengths: tuple[int, ...], *axes: Window) -> tuple[tuple[slice, ...
     return tuple(index), widths
 
 
-def window_view(image: Array, axes: list[Window]) -> Array:
+def window_view(image: Array, axes: list[WindowAxis]) -> Array:
     """Indexed by channel, then the element of the window, then its place."""
     source = _reached(image, axes)
     steps = list(zip(source.strides[1:], axes))
@@ -138,7 +233,7 @@ def window_view(image: Array, axes: list[Window]) -> Array:
     return as_strided(source, shape, (source.strides[0], *strides), writeable=False)
 
 
-def _banded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
+def _banded(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> None:
     """A depthwise convolution of a low image: only the width is unfolded, and a band matrix slides down the height.
 
     That copies the image once for each column of the window, not for each element, and makes a product of matrices
@@ -150,7 +245,7 @@ def _banded(image: Array, w: Array, axes: list[Window], result: Array) -> None:
     band[:, places, places * down.stride + np.arange(down.size) * down.dilation] = w
     height = min(image.shape[1], max(down.reach - down.before, 0))
     band = band[:, :, down.before : down.before + height].reshape(len(w), down.count, height * across.size)
-    view = window_view(image, [Window(height, 1, 1, 0, 0, 1), across])[:, :, :, 0]
+    view = window_view(image, [WindowAxis(height, 1, 1, 0, 0, 1), across])[:, :, :, 0]
     together = max(BUFFER_ELEMENTS // max(view[0].size, 1), 1)
     for start in range(0, len(w), together):
         part = slice(start, start + together)
@@ -225,7 +320,7 @@ def conv_transpose(
     rank, channels = x.ndim - 2, w.shape[1] * group
     axes, lengths = [], []
     for index, (count, size) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
-        axis = Window(size, strides[index] if strides else 1, dilations[index] if dilations else 1, 0, 0, count)
+        axis = WindowAxis(size, strides[index] if strides else 1, dilations[index] if dilations else 1, 0, 0, count)
         full = axis.reach + (output_padding[index] if output_padding else 0)
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[index - rank] if output_shape else count * axis.stride
@@ -246,7 +341,7 @@ def conv_transpose(
         target = result[item, :, start * axes[0].stride :]
         moved = [axes[0]._replace(count=strip.shape[1]), *axes[1:]]
         for taps in np.ndindex(*w.shape[2:]):
-            place: Any = (slice(None), *map(Window.tap, moved, taps))
+            place: Any = (slice(None), *map(WindowAxis.tap, moved, taps))
             target[place] += spread[(slice(None), *taps)]
     kept: Any = (..., *[slice(axis.before, length - axis.after) for axis, length in zip(axes, lengths)])
     return result[kept] if bias is None else result[kept] + bias.reshape(-1, *[1] * rank)  # type: ignore[no-any-return]

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from importlib import import_module
 from itertools import product
 from typing import Any, TypeAlias, TypeVar
 
@@ -32,25 +31,9 @@ HALVES = frozenset({dtype_of(TensorProto.FLOAT16), dtype_of(TensorProto.BFLOAT16
 
 _CACHED_ELEMENTS = 1 << 15
 
-COMMON_FAMILIES = ("elementwise", "activations", "movement", "indexing", "reductions", "products")
-RARE_FAMILIES = {
-    "attention": "Attention RotaryEmbedding",
-    "convolution": "Conv ConvInteger ConvTranspose QLinearConv",
-    "normalization": "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LpNormalization "
-    "LRN RMSNormalization",
-    "pooling": "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
-    "quantization": "DequantizeLinear DynamicQuantizeLinear QLinearMatMul QuantizeLinear",
-    "randomness": "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
-    "recurrent": "GRU LSTM RNN",
-    "resizing": "Resize Upsample",
-    "sequences": "ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct "
-    "SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence",
-}
-_DOMAIN_FAMILIES = {"com.microsoft": "microsoft", "ai.onnx.ml": "classical"}
-_RARE_FAMILY_OF = {op: family for family, ops in RARE_FAMILIES.items() for op in ops.split()}
 
 KERNELS: dict[str, tuple[Callable[..., Any], bool]] = {}
-"""By `Node.op`: the function, and whether it is wide. It holds the families that have been asked for."""
+"""By `Node.op`: the function, and whether it is wide."""
 
 
 def kernel(*ops: str, wide: bool = False) -> Callable[[_Function], _Function]:
@@ -106,14 +89,6 @@ def _call_wide(function: Callable[..., Any], *inputs: Any, **options: Any) -> An
     return tuple(result.astype(half) if result.dtype == np.float32 else result for result in results)
 
 
-def _find(op: str) -> tuple[Callable[..., Any], bool] | None:
-    if op not in KERNELS:
-        rare = _RARE_FAMILY_OF.get(op) or _DOMAIN_FAMILIES.get(op.rpartition("::")[0])
-        for family in (rare,) if rare else COMMON_FAMILIES:
-            import_module(f"{__package__}.{family}")
-    return KERNELS.get(op)
-
-
 def bind(
     op: str, attrs: Attributes, opset: int, output_count: int = 1, *, fallback: bool = False, quiet: bool = True
 ) -> Bound | None:
@@ -129,7 +104,7 @@ def bind(
     shared = "seed" not in attrs and op != "Constant"
     bound = (_bind if shared else _bind.__wrapped__)(op, attrs, opset, output_count)
     if bound is None and fallback:
-        from onnxwright.ops.kernels.reference import bind_reference
+        from onnxwright.ops.reference import bind_reference
 
         return bind_reference(op, attrs, opset, output_count)
     return partial(_call_quietly, bound) if bound and quiet else bound
@@ -143,7 +118,7 @@ def _call_quietly(bound: Bound, *inputs: Any, **options: Any) -> tuple[Any, ...]
 @lru_cache(maxsize=2048)
 def _bind(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | None:
     schema = find_schema(op, opset) if is_understood(opset) else None
-    found = _find(op) if schema or "::" in op else None
+    found = KERNELS.get(op) if schema or "::" in op else None
     if not found:
         return None
     function, wide = found

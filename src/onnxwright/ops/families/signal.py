@@ -1,4 +1,4 @@
-"""Fourier transforms, windows, and operators on text."""
+"""Operators on signals and on text."""
 
 from __future__ import annotations
 
@@ -8,21 +8,27 @@ from onnxwright.ir import Type, tensor_type
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import FLOAT, INT64
 from onnxwright.ops.registry import shape_rule
+from onnxwright.ops.spelling import became_inputs
+from onnxwright.ops.traits import EXPANSIVE, declare
+
+declare("DFT STFT", EXPANSIVE)
+
+became_inputs("DFT", axis=(2, 20))
 
 
 @shape_rule("BlackmanWindow", "HammingWindow", "HannWindow")
-def window(call: Call) -> Type:
+def infer_window(call: Call) -> Type:
     return tensor_type(call.attrs.get("output_datatype", FLOAT), (call.size(call.scalar(0)),))
 
 
 @shape_rule("MelWeightMatrix")
-def mel_weight_matrix(call: Call) -> Type:
+def infer_mel_weight_matrix(call: Call) -> Type:
     shape = (call.size(call.scalar(1)) // 2 + 1, call.size(call.scalar(0)))
     return tensor_type(call.attrs.get("output_datatype", FLOAT), shape)
 
 
 @shape_rule("DFT")
-def fourier_transform(call: Call) -> Type:
+def infer_fourier_transform(call: Call) -> Type:
     shape = call.shape()
     (listed,) = call.parameter("axis") or (1 if call.opset < 20 else -2,)
     onesided = call.attrs.get("onesided")
@@ -37,7 +43,7 @@ def fourier_transform(call: Call) -> Type:
 
 
 @shape_rule("STFT")
-def short_time_transform(call: Call) -> Type:
+def infer_short_time_transform(call: Call) -> Type:
     batch, samples = call.shape(0, 3 if call.input().shape is None else None)[:2]
     frame = call.size(call.scalar(3)) if call.has(3) else None
     if call.has(2):
@@ -49,15 +55,15 @@ def short_time_transform(call: Call) -> Type:
 
 
 @shape_rule("StringNormalizer")
-def string_normalizer(call: Call) -> Type:
+def infer_string_normalizer(call: Call) -> Type:
     return tensor_type(TensorProto.STRING, (*call.shape()[:-1], call.fresh()))
 
 
 @shape_rule("StringSplit")
-def string_split(call: Call) -> list[Type]:
+def infer_string_split(call: Call) -> list[Type]:
     return [tensor_type(TensorProto.STRING, (*call.shape(), call.fresh())), tensor_type(INT64, call.shape())]
 
 
 @shape_rule("TfIdfVectorizer")
-def tf_idf(call: Call) -> Type:
+def infer_tf_idf(call: Call) -> Type:
     return tensor_type(FLOAT, (*call.shape()[:-1], max(call.attrs["ngram_indexes"]) + 1))

@@ -1,20 +1,37 @@
-"""Operators that give the same elements in another shape or order."""
+"""Operators that show the same elements in another shape or order."""
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, cast
+
+import numpy as np
 
 from onnxwright import dim as dims
 from onnxwright.dim import Dim, Expr
-from onnxwright.ir import Shape, Type, tensor_type
+from onnxwright.ir import Array, Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, axis_rule, in_fixed_order, not_onto_last
 from onnxwright.ops.call import Call, Unknown
 from onnxwright.ops.contents import filled, from_grid, grid, is_small, spread
+from onnxwright.ops.kernels import axis_of, ints, kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.shuffles import common_factors, inverse
+from onnxwright.ops.spelling import became_inputs
+from onnxwright.ops.traits import HOMOGENEOUS, KEEPS_AXES, MOVES_DATA, VIEWS, declare
+
+declare("Flatten Reshape Squeeze Unsqueeze", VIEWS)
+declare("Expand Transpose", MOVES_DATA)
+declare("Identity", MOVES_DATA, KEEPS_AXES, HOMOGENEOUS)
+
+became_inputs("Squeeze", axes=(1, 13))
+became_inputs("Unsqueeze", axes=(1, 13))
+
 
 _MAX_COPIED = 10
 """The longest expression for a size that a `Reshape` may copy. In a chain, each would double the one before."""
+
+
+# Shapes and axes
 
 
 def _view(call: Call, shape: Shape) -> Type:
@@ -23,12 +40,12 @@ def _view(call: Call, shape: Shape) -> Type:
 
 
 @shape_rule("Identity")
-def identity(call: Call) -> Type:
+def infer_identity(call: Call) -> Type:
     return call.input()
 
 
 @shape_rule("Reshape")
-def reshape(call: Call) -> Type:
+def infer_reshape(call: Call) -> Type:
     source, target = call.input().shape, call.elements(1)
     call.require(target.count(-1) <= 1, "the target has more than one -1")
     sizes = [_target_size(call, source, axis, entry, -1 in target) for axis, entry in enumerate(target)]
@@ -103,7 +120,7 @@ def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
 
 
 @shape_rule("Flatten")
-def flatten(call: Call) -> Type:
+def infer_flatten(call: Call) -> Type:
     axis = call.attrs.get("axis", 1)
     shape = call.input().shape
     if shape is None:
@@ -113,7 +130,7 @@ def flatten(call: Call) -> Type:
 
 
 @shape_rule("Squeeze")
-def squeeze(call: Call) -> Type:
+def infer_squeeze(call: Call) -> Type:
     shape, listed = call.shape(), call.parameter("axes")
     if not listed:
         if not all(size == 1 or call.facts.proves_ne(size, 1) for size in shape):
@@ -128,7 +145,7 @@ def squeeze(call: Call) -> Type:
 
 
 @shape_rule("Unsqueeze")
-def unsqueeze(call: Call) -> Type:
+def infer_unsqueeze(call: Call) -> Type:
     shape, listed = list(call.shape()), call.parameter("axes") or ()
     rank = len(shape) + len(listed)
     if None in listed:
@@ -151,7 +168,7 @@ def view_axes(call: Call, output: Shape) -> Axes | None:
 
 
 @shape_rule("Transpose")
-def transpose(call: Call) -> Type:
+def infer_transpose(call: Call) -> Type:
     x = call.input()
     perm: Any = call.attrs.get("perm") or range(len(call.shape()))[::-1]
     shape = call.shape(0, len(perm))
@@ -168,7 +185,7 @@ def transpose_axes(call: Call, output: Shape) -> Axes:
 
 
 @shape_rule("Expand")
-def expand(call: Call) -> Type:
+def infer_expand(call: Call) -> Type:
     x = call.input()
     shape = call.broadcast([call.shape(), call.sizes(1)])
     return filled(x.elem_type, shape, spread(x, shape) if x.values is not None and is_small(shape) else None)
@@ -179,3 +196,54 @@ def expand_axes(call: Call, output: Shape) -> Axes:
     sizes = (1,) * (len(output) - len(call.shape())) + call.shape()
     repeated = [axis for axis, size in enumerate(sizes) if size != output[axis]]
     return Axes(listing=[1], accepts=not_onto_last(repeated, output), permutes=call.shape(1) == (len(output),), sizes=1)
+
+
+# Kernels
+
+
+@kernel("Identity")
+def identity(x: Any) -> Any:
+    return x
+
+
+@kernel("Reshape")
+def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    sizes = ints(shape)
+    if min(sizes, default=0) < -1:
+        raise ValueError(f"{sizes} is not a shape")
+    if not allowzero:
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    elif 0 in sizes and sizes.count(-1) == 1:  # ONNX forbids it, but onnxruntime takes what the other axes leave over.
+        sizes[sizes.index(-1)] = prod(filter(None, x.shape)) // -prod(filter(None, sizes))
+    return x.reshape(sizes)
+
+
+@kernel("Flatten")
+def flatten(x: Array, *, axis: int) -> Array:
+    axis = axis if axis == x.ndim else axis_of(axis, x.ndim)
+    return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+
+
+@kernel("Squeeze")
+def squeeze(x: Array, axes: Any = None) -> Array:
+    return x.squeeze(None if axes is None else tuple(ints(axes)))
+
+
+@kernel("Unsqueeze")
+def unsqueeze(x: Array, axes: Any) -> Array:
+    places, shape = ints(axes), list(x.shape)
+    if len(places) > 1:
+        return np.expand_dims(x, places)
+    for place in places:
+        shape.insert(axis_of(place, x.ndim + 1), 1)
+    return x.reshape(shape)
+
+
+@kernel("Transpose")
+def transpose(x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
+    return x.transpose(perm)
+
+
+@kernel("Expand")
+def expand(x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape))))

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from onnxwright.ir import Type, container_type, tensor_type
+import numpy as np
+
+from onnxwright.ir import Array, Type, container_type, tensor_type
 from onnxwright.ops.call import Call, replaced
 from onnxwright.ops.contents import BOOL, FLOAT, INT64, filled
+from onnxwright.ops.families.joining import concatenated, pieces, split_ranges
+from onnxwright.ops.kernels import along, axis_of, kernel
 from onnxwright.ops.lattice import VARIES, any_item, common
 from onnxwright.ops.registry import shape_rule
-from onnxwright.ops.rules.joining import concatenated, pieces
 
 MAX_ITEMS = 256
 """The items of a longer sequence are not followed one by one."""
+
+
+# Shapes and axes
 
 
 def _sequence(items: Sequence[Type], elem_type: int) -> Type:
@@ -30,30 +37,30 @@ def _position(call: Call, index: int, default: int, last: int) -> int | None:
 
 
 @shape_rule("SequenceEmpty")
-def empty(call: Call) -> Type:
+def infer_empty(call: Call) -> Type:
     return _sequence((), call.attrs.get("dtype", FLOAT))
 
 
 @shape_rule("SequenceConstruct")
-def construct(call: Call) -> Type:
+def infer_construct(call: Call) -> Type:
     return _sequence(call.given, call.elem_type)
 
 
 @shape_rule("SequenceLength")
-def length(call: Call) -> Type:
+def infer_length(call: Call) -> Type:
     items = call.input().items
     return filled(INT64, (), None if items is None else [len(items)])
 
 
 @shape_rule("SequenceAt")
-def item_at(call: Call) -> Type:
+def infer_item_at(call: Call) -> Type:
     items = call.input().items or ()
     position = _position(call, 1, 0, len(items) - 1)
     return any_item(call.input(), call.fresh) if position is None else items[position]
 
 
 @shape_rule("SequenceInsert")
-def insert(call: Call) -> Type:
+def infer_insert(call: Call) -> Type:
     sequence, item = call.input(), call.input(1)
     items = sequence.items or ()
     position = _position(call, 2, len(items), len(items))
@@ -63,7 +70,7 @@ def insert(call: Call) -> Type:
 
 
 @shape_rule("SequenceErase")
-def erase(call: Call) -> Type:
+def infer_erase(call: Call) -> Type:
     sequence = call.input()
     items = sequence.items or ()
     position = _position(call, 1, -1, len(items) - 1)
@@ -73,7 +80,7 @@ def erase(call: Call) -> Type:
 
 
 @shape_rule("SplitToSequence")
-def split_to_sequence(call: Call) -> Type:
+def infer_split_to_sequence(call: Call) -> Type:
     x = call.input()
     if x.shape is None or (call.has(1) and call.input(1).shape is None):
         return container_type("sequence", tensor_type(x.elem_type, None))
@@ -97,7 +104,7 @@ def split_to_sequence(call: Call) -> Type:
 
 
 @shape_rule("ConcatFromSequence")
-def concat_from_sequence(call: Call) -> Type:
+def infer_concat_from_sequence(call: Call) -> Type:
     sequence, axis, stacks = call.input(), call.attrs["axis"], call.attrs.get("new_axis")
     parts = list(sequence.items or [any_item(sequence, call.fresh)])
     if any(part.shape is None for part in parts):
@@ -111,15 +118,88 @@ def concat_from_sequence(call: Call) -> Type:
 
 
 @shape_rule("Optional")
-def optional(call: Call) -> Type:
+def infer_optional(call: Call) -> Type:
     return container_type("optional", call.input() if call.has(0) else None)
 
 
 @shape_rule("OptionalHasElement")
-def has_element(call: Call) -> Type:
+def infer_has_element(call: Call) -> Type:
     return tensor_type(BOOL, ())
 
 
 @shape_rule("OptionalGetElement")
-def get_element(call: Call) -> Type:
+def infer_get_element(call: Call) -> Type:
     return any_item(call.input(), call.fresh) if call.input().kind == "optional" else call.input()
+
+
+# Kernels
+
+
+@kernel("SequenceEmpty")
+def empty(*, dtype: int = 0) -> list[Array]:
+    return []
+
+
+@kernel("SequenceConstruct")
+def construct(*items: Array) -> list[Array]:
+    return list(items)
+
+
+@kernel("SequenceLength")
+def length(items: list[Array]) -> Array:
+    return np.array(len(items), np.int64)
+
+
+@kernel("SequenceAt")
+def at(items: list[Array], position: Array) -> Array:
+    return items[int(position.item())]
+
+
+@kernel("SequenceInsert")
+def insert(items: list[Array], item: Array, position: Array | None = None) -> list[Array]:
+    index = len(items) if position is None else position.item()
+    if abs(index) > len(items):
+        raise IndexError(f"position {index} is out of range for a sequence of {len(items)}")
+    return [*items[:index], item, *items[index:]]
+
+
+@kernel("SequenceErase")
+def erase(items: list[Array], position: Array | None = None) -> list[Array]:
+    result = list(items)
+    del result[-1 if position is None else position.item()]
+    return result
+
+
+@kernel("SplitToSequence")
+def split_to_sequence(x: Array, split: Array | None = None, *, axis: int, keepdims: int) -> list[Array]:
+    axis = axis_of(axis, x.ndim)
+    size = x.shape[axis]
+    if split is not None and split.ndim:
+        parts = split_ranges(size, split, len(split))
+    else:
+        step = 1 if split is None else split.item()
+        parts = [range(start, start + step) for start in range(0, size, step)]
+    items = [x[along(axis, slice(part.start, part.stop))] for part in parts]
+    return items if keepdims or split is not None else [item.squeeze(axis) for item in items]
+
+
+@kernel("ConcatFromSequence")
+def concat_from_sequence(items: list[Array], *, axis: int, new_axis: int) -> Array:
+    return np.stack(items, axis) if new_axis else np.concatenate(items, axis)
+
+
+@kernel("Optional")
+def optional(value: Any = None, *, type: Any = None) -> Any:
+    return value
+
+
+@kernel("OptionalHasElement")
+def has_element(value: Any = None) -> Array:
+    return np.array(value is not None)
+
+
+@kernel("OptionalGetElement")
+def get_element(value: Any) -> Any:
+    if value is None:
+        raise ValueError("the optional is empty")
+    return value
