@@ -12,7 +12,7 @@ from support import op_types
 from onnxwright import optimize
 from onnxwright.calibration import budget
 from onnxwright.calibration.statistics import choose_grid
-from onnxwright.errors import AccuracyError, UsageError
+from onnxwright.errors import AccuracyError, ExecutionError, UsageError
 from onnxwright.plan import shelf
 from onnxwright.rules.quantization import balancing
 
@@ -68,7 +68,7 @@ def test_outliers_move_into_the_weights(start, weights, multiplications, monkeyp
     "start", ["h = LayerNormalization(x, gain)", "a = Tanh(x)  b = Mul(a, gain)  h = Add(b, gain)"]
 )
 def test_an_uneven_gain_needs_no_data(start, monkeypatch):
-    text = f"g (float[n, s, 64] x) => (float[n, s, 48] y) {{ {start}  y = MatMul(h, w) }}"
+    text = f"g (float[n, s, 64] x) => (float[n, s, 48] y, float[n, s, 64] h) {{ {start}  y = MatMul(h, w) }}"
     model = network(text, w=normal(64, 48, seed=3) / OUTLIERS[:, None], gain=OUTLIERS)
     assert gain_of_balancing(model, monkeypatch) > 5
 
@@ -248,6 +248,14 @@ def test_items_of_zeros_give_a_finite_model(make, target):
     data = [{"x": 0 * feeds["x"]} for feeds in items(model, 4)]
     made = optimize(model, dtype="int8", target=target, calibration=data).to_onnx()
     assert error(model, made, data) < 0.05
+
+
+def test_a_model_that_the_executor_cannot_run_is_named():
+    text = """<ir_version: 9, opset_import: ["" : 18, "mine" : 1]>
+        g (float[s, 64] x) => (float[s, 48] y) { h = mine.Step(x)  y = MatMul(h, w) }"""
+    model = network(text, w=(64, 48))
+    with pytest.raises(ExecutionError, match="calibration cannot run the model: mine::Step node 'h'"):
+        calibrated(model)
 
 
 def test_progress_only_advances():

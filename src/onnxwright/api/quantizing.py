@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxwright.api.on_demand import OnDemand
 from onnxwright.api.options import Options
 from onnxwright.build import GraphBuilder
-from onnxwright.errors import UsageError
+from onnxwright.errors import ExecutionError, UnsupportedError, UsageError
 from onnxwright.rewrite import Draft
 from onnxwright.rules.opset import raise_opset
 from onnxwright.rules.quantization.choices import Choice, choose_without_data
@@ -43,7 +43,10 @@ def quantize(builder: GraphBuilder, options: Options) -> Quantized:
         (weights, choices), measured = choose_without_data(forms, options.bits), None
     else:
         settings = options.calibration, options.bits, options.max_error, options.progress
-        weights, choices, measured = calibration.calibrate(forms, *settings)
+        try:
+            weights, choices, measured = calibration.calibrate(forms, *settings)
+        except (ExecutionError, UnsupportedError) as error:
+            raise ExecutionError(f"calibration cannot run the model: {error}") from error
     done = convert(forms, choices)
 
     layers = sorted((layer for weight in weights for layer in weight.layers), key=lambda layer: layer.node.order())

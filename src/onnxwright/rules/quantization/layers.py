@@ -27,8 +27,9 @@ from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.ops.traits import MOVES_DATA, PRODUCTS, QUANTIZED, TRAILING_NORMALIZATIONS
 from onnxwright.rewrite import Draft
 
+_SMALL_BYTES = 4096
 _MIN_SIDE = 8
-"""A narrower matrix, such as that of a classifier with two classes, would lose accuracy and gain nothing."""
+"""A smaller or narrower matrix, such as that of a classifier with two classes, would lose accuracy and gain nothing."""
 _MAX_TERMS = 1 << 17
 """A sum of more products could overflow 32 bits."""
 _MAX_MAGNITUDE = 1e30
@@ -162,7 +163,7 @@ def _read(node: Node, position: int, weight: Tensor) -> Layer | None:
     # Even a small convolution counts, since the integers around it should not be interrupted.
     if node.op == "Conv" and position == 1 and (bias is None or bias.const) and prod(shape[1:]) <= _MAX_TERMS:
         return Layer(Kind.CONVOLUTION, node, position, weight, (*axes[2:], 1, 0), bias)
-    if weight.is_small or sorted(shape)[-2] < _MIN_SIDE:
+    if weight.nbytes <= _SMALL_BYTES or sorted(shape)[-2] < _MIN_SIDE:
         return None
     if node.op == "Gather":
         is_table = len(axes) == 2 and node.attrs.get("axis", 0) in (0, -2) and not reaches_discontinuity(node.output)
