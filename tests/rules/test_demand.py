@@ -83,6 +83,8 @@ def test_a_last_layer_multiplies_no_weight_by_all_tokens(heads):
     products = [node for node in builder.graph.nodes if node.op in ("Gemm", "MatMul") and node.operand(1).const]
     assert len(products) == 4 and not any("m" in map(str, node.output.shape) for node in products)
     assert sum(node.operand(1).const.nbytes for node in products) <= 4 * 33 * 32 * 4
+    for node in builder.graph.nodes:  # Some runtimes get a product wrong that broadcasts only some of its batch axes.
+        assert node.op != "MatMul" or node.operand(1).shape[:-2] in ((), node.operand().shape[:-2])
     check_same_outputs(source, result)
 
     feeds = random_feeds(source)

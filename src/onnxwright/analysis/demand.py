@@ -161,9 +161,8 @@ def _require_harmless(context: Context, node: Node, axes: Axes | None, part: Par
         is_filled = context.builder.inference.facts(node.graph).proves_zero_with(part.size, part.place.size)
         require(is_filled or context.proves_ge(part.size, 1), "kernels fail on empty tensors")
     if node.op in ("Resize", "Upsample") and axes and axes.rounds:
-        require(
-            node.output.rank > 3 and part.place.axis < 2, "kernels interpolate along unscaled axes too, NaN and all"
-        )
+        is_apart = node.output.rank > 3 and part.place.axis < 2
+        require(is_apart, "kernels blend along unscaled axes too, by a weight of 0 that hands on a NaN")
     is_grouped = node.op in QUANTIZERS or any(map(_is_in_quantized_group, [node.output, *inputs]))
     require(not is_grouped, "runtimes fuse an operator with its quantization")
     is_last = part.place.axis == node.output.rank - 1

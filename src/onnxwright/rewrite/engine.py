@@ -89,6 +89,8 @@ class Engine:
         elif index.joining_roots:
             worklist.add_untouched([node for node in builder.graph.all_nodes() if node.op in index.joining_roots])
         for node in worklist:
+            if node.graph.owner and builder.inference.is_impossible(node.graph):  # Its shapes contradict each other.
+                continue
             joining, everything = index.candidates(node)
             change = attempt.first(joining if node in worklist.untouched else everything, node)
             if change is not None and self._is_excessive(change):

@@ -70,7 +70,9 @@ def _if(walker: Walker, node: Node, call: Call) -> Outcome:
 
     types = [join(one, other, either) for one, other in zip(first.types, second.types)]
     loses_rank = any(known.kind == "tensor" and known.shape is None for known in types)
-    return Outcome(types, call.facts, branches=tuple(branches) if loses_rank else ())
+    sizes = (pair for a, b in zip(first.types, second.types) for pair in zip(a.shape or (), b.shape or ()))
+    loses_number = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
+    return Outcome(types, call.facts, branches=tuple(branches) if loses_rank or loses_number else ())
 
 
 def _always_has_value(size: Dim) -> bool:

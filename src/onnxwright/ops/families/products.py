@@ -76,6 +76,7 @@ def gemm_shape(call: Call, a: int, b: int) -> Shape:
     """The product of two inputs, given by index."""
     left = call.shape(a, 2 if call.input(a).shape is None and call.opset < 29 else None)
     right = call.shape(b, 2)[:: -1 if call.attrs.get("transB") else 1]
+    call.require(len(left) <= 2 or call.opset >= 29, f"its first input has rank {len(left)}")
     if len(left) == 1 and call.opset < 29:  # onnxruntime takes a vector as a matrix of one row.
         left = (*left, 1) if call.attrs.get("transA") else (1, *left)
     return matrix_product(call, (*left[:-2], *left[-2:][::-1]) if call.attrs.get("transA") else left, right)

@@ -9,7 +9,7 @@ import numpy as np
 from onnxwright.ir import Tensor, dtype_of
 from onnxwright.ops.recipes.blocks import PIECE_BYTES, item_size, runs
 
-_STRIP_BYTES = 32 << 20
+_STRIP_BYTES = 40 << 20
 
 
 def corners(tensor: Tensor) -> Hashable:
@@ -38,7 +38,7 @@ def is_transpose(a: Tensor, b: Tensor) -> bool:
     for columns in runs(range(width), strip.shape[1]):
         for row in range(height):
             strip[row, : len(columns)] = wide.rows(columns.start, columns.stop, (row,))
-        for piece in runs(range(len(columns)), PIECE_BYTES // 4 // column_bytes):
+        for piece in runs(range(len(columns)), PIECE_BYTES // column_bytes):
             rows = tall.rows(columns.start + piece.start, columns.start + piece.stop)
             if not np.array_equal(strip.view(bits)[:, piece.start : piece.stop], rows.view(bits).T):
                 return False

@@ -21,10 +21,12 @@ from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Value
 from onnxwright.ops.traits import MOVES_DATA, VIEWS
 from onnxwright.rewrite import Draft, Stage, pattern
+from onnxwright.rules.attention.grouped_queries import grouped
 from onnxwright.rules.attention.head_layout import transposed
 
 _MOST_STEPS = 8
 _BY_HEAD = (0, 2, 1, 3)
+_HEADS_FIRST = (1, 0, 2, 3)
 
 
 class _Projection(NamedTuple):
@@ -44,13 +46,13 @@ def project_queries(op: Draft, root: Node) -> dict[Value, Value]:
     first = find_block(op, root).steps[0].scores.producer
     assert first is not None
     (q, k), (p, v) = first.operands, root.operands
-    require(q.rank == k.rank == p.rank == v.rank == 4, "the scores are not by head")
+    require(len({value.shape[:-2] for value in (q, k, p, v)}) == 1 and q.rank == 4, "the scores are not by head")
     _require_cheaper(op, q.shape[2], k.shape[3], k.shape[2], v.shape[3])
     keys, values = _projection(op, k, 3), _projection(op, v, 2)
     _require_unread(op, [*keys.nodes, *values.nodes], [first, root], q)
-    scores = op.MatMul(op.MatMul(q, keys.weights), transposed(op, keys.tokens))
-    _require_no_overflow(op, first.output, scores, v, op.MatMul(values.tokens, values.weights))
-    return {first.output: scores, root.output: op.MatMul(op.MatMul(p, values.tokens), values.weights)}
+    scores = _by_item(op, _by_head(op, q, keys.weights), transposed(op, keys.tokens))
+    _require_no_overflow(op, first.output, scores, v)
+    return {first.output: scores, root.output: _by_head(op, _by_item(op, p, values.tokens), values.weights)}
 
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True, grows=True, stage=Stage.LAYOUT)
@@ -66,17 +68,31 @@ def project_attention_queries(op: Draft, root: Node, q: Value, k: Value, v: Valu
     keys, values = _projection(op, k, k.rank - 2), _projection(op, v, v.rank - 2)
     _require_unread(op, [*keys.nodes, *values.nodes], [root], q)
 
-    def by_head(x: Value) -> Value:
+    def heads_of(x: Value) -> Value:
         return op.Transpose(op.view(x, (*x.shape[:2], heads, x.shape[2] // heads)), perm=_BY_HEAD) if x.rank == 3 else x
 
     scale = root.attrs.get("scale") or 1 / sqrt(counted(key_width, "a head's entries"))
-    queries = op.MatMul(by_head(q), transposed(op, by_head(keys.weights)))
-    scores = op.Mul(op.MatMul(queries, transposed(op, keys.tokens)), max(scale, 1.0))
-    _require_no_overflow(op, k, scores, v, op.MatMul(values.tokens, by_head(values.weights)))
+    queries = _by_head(op, heads_of(q), transposed(op, heads_of(keys.weights)))
+    scores = op.Mul(_by_item(op, queries, transposed(op, keys.tokens)), max(scale, 1.0))
+    _require_no_overflow(op, k, scores, v)
     settings = {"scale": scale, "q_num_heads": None, "kv_num_heads": None}
     mixed = op.rebuild_all(root, queries, keys.tokens, values.tokens, *root.inputs[3:4], **settings)[0]
-    result = op.MatMul(mixed, by_head(values.weights))
+    result = _by_head(op, mixed, heads_of(values.weights))
     return op.view(op.Transpose(result, perm=_BY_HEAD), root.output.shape, q) if q.rank == 3 else result
+
+
+def _by_head(op: Draft, x: Value, weights: Value) -> Value:
+    """`x @ weights` on [batch, heads, queries, width], without broadcasting, which some runtimes get wrong."""
+    batch, heads, count, width = x.shape
+    rows = op.view(op.Transpose(x, perm=_HEADS_FIRST), (heads, batch * count, width))
+    result = op.MatMul(rows, op.Squeeze(weights, axes=[0]))
+    return op.Transpose(op.view(result, (heads, batch, count, result.shape[2]), x), perm=_HEADS_FIRST)
+
+
+def _by_item(op: Draft, x: Value, matrices: Value) -> Value:
+    """Likewise with a matrix for each item, which all of its heads share."""
+    result = op.MatMul(grouped(op, x, counted(x.shape[1], "the heads")), matrices)
+    return op.view(result, (*x.shape[:3], result.shape[3]), x, result)
 
 
 def _require_cheaper(op: Draft, queries: Dim, length: Dim, *widths: Dim) -> None:
@@ -90,7 +106,10 @@ def _require_cheaper(op: Draft, queries: Dim, length: Dim, *widths: Dim) -> None
 
 
 def _require_no_overflow(op: Draft, *results: Value) -> None:
-    """A NaN spreads alike in both orders, but a sum may overflow in one of them alone."""
+    """A NaN spreads alike in both orders, but a sum may overflow in one of them alone.
+
+    The bound on the values also holds for their new sums, since the weights of a softmax add up to 1.
+    """
     bounds = Bounds(op, allows_nan=True)
     require(all(isfinite(bounds.of(value).low) for value in results), "a sum may overflow")
 

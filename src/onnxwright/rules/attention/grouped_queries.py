@@ -29,7 +29,7 @@ def group_queries(op: Draft, root: Node) -> Value:
     keys, values = found
     group = counted(shape[HEADS], "the heads") // counted(keys.shape[HEADS], "the heads")
     scaled = queries if block.scale == 1 else op.Mul(queries, block.scale)
-    scores = op.MatMul(_grouped(op, scaled, group), transposed(op, keys))
+    scores = op.MatMul(grouped(op, scaled, group), transposed(op, keys))
     for node, before in block.steps:
         inputs = [
             scores if value is before else value and _for_grouped_scores(op, value, shape, group)
@@ -41,7 +41,8 @@ def group_queries(op: Draft, root: Node) -> Value:
     return op.view(op.rebuild(root, scores, values), root.output.shape, queries)
 
 
-def _grouped(op: Draft, x: Value, group: int) -> Value:
+def grouped(op: Draft, x: Value, group: int) -> Value:
+    """With each `group` heads as one longer head."""
     batch, heads, length, width = x.shape
     shape = (batch, heads // group, group * length, width)
     if viewed := constant_view(op, x, shape):
@@ -60,6 +61,6 @@ def _for_grouped_scores(op: Draft, value: Value, scores: Shape, group: int) -> V
     def make() -> Value:
         if heads == 1:
             return op.Concat(*[value] * group, axis=value.rank - 2)
-        return _grouped(op, op.view(value, shape), group)
+        return grouped(op, op.view(value, shape), group)
 
     return op.once(("grouped", value, group), make)

@@ -7,6 +7,7 @@ operator between two convolutions costs two more passes over the tensor: out of 
 from __future__ import annotations
 
 from contextlib import suppress
+from math import prod
 
 import numpy as np
 from onnx import TensorProto
@@ -15,9 +16,14 @@ from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.views import counted
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Graph
-from onnxwright.rewrite import Declined, Draft, GraphPass, Node, Stage, Value
+from onnxwright.rewrite import Const, Declined, Draft, GraphPass, Node, Stage, Value, pattern, require
+from onnxwright.rewrite.weights import folded
 
 BLOCK = 8
+
+_ALIGNMENT = 4
+"""The runtime itself fills the last block where the channels are a multiple of this."""
+_MIN_CHANNELS = 64
 
 FUSED_ACTIVATIONS = frozenset({"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"})
 """A convolution applies these itself, if nothing else reads its result."""
@@ -42,6 +48,18 @@ def blocked_weights(node: Node) -> tuple[int, ...]:
     else:
         suits = groups > 1 and channels % (2 * BLOCK) == 0 and filters % (2 * BLOCK * groups) == 0
     return weights.shape if suits else ()
+
+
+@pattern("Conv(x, w, ..., group=1)", opset=11, rounds=True, grows=True, stage=Stage.TARGET)
+def fill_channel_blocks(op: Draft, root: Node, x: Value, w: Const) -> Value | None:
+    """Conv(x, w) = Conv(x and w with channels of zeros added), where only their count keeps it out of the layout"""
+    filters, channels, *kernel = w.tensor.shape
+    if channels % _ALIGNMENT == 0 or prod(kernel) == 1 or x.elem_type != TensorProto.FLOAT:
+        return None
+    require(min(channels, filters) >= _MIN_CHANNELS, "it is too narrow to pay for the copy")
+    require(len(kernel) <= 2 and len(w.uses) == 1, "it has no blocked kernel, or shares its weights")
+    pads = [0] * (x.rank + 1) + [-channels % BLOCK] + [0] * len(kernel)
+    return op.rebuild(root, op.Pad(x, pads=pads), folded(op.Pad(w, pads=pads)), *root.inputs[2:])
 
 
 class KeepBlockedLayout(GraphPass):

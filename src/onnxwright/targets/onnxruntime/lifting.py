@@ -21,6 +21,9 @@ _MIN_FILTERS = 2 * BLOCK
 _MIN_TAPS_ON_FEW_CHANNELS = 128
 """On fewer channels than a block, only a long filter bank, as of a Fourier transform, gains."""
 
+_ENTRIES = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0}
+"""What each attribute gets for the new axis."""
+
 _FOLLOWERS = ELEMENTWISE - {"Cast", "CastLike", "Where"}
 
 
@@ -49,6 +52,10 @@ def _can_lift(node: Node) -> bool:
 
 def _gains(node: Node) -> bool:
     """Whether a convolution wins even if it has to reorder its input and output. A pointwise one does not."""
+    if node.op == "ConvTranspose":  # It has no blocked kernel, but its 2-D one adds up the windows faster.
+        weights = node.operand(1).const
+        is_plain = weights is not None and weights.elem_type == TensorProto.FLOAT and len(weights.shape) == 3
+        return is_plain and "output_shape" not in node.attrs and node.attrs.get("auto_pad", "NOTSET") == "NOTSET"
     if not _can_lift(node):
         return False
     _, channels, taps = blocked_weights(node)
@@ -85,11 +92,11 @@ def _follows(node: Node, reached: Container[Value]) -> bool:
 
 
 def _lifted(op: Draft, node: Node) -> Value:
-    if node.op != "Conv":
+    if node.op not in ("Conv", "ConvTranspose"):
         return op.rebuild(node, *[value and _with_axis(op, value) for value in node.inputs])
     x, w, *bias = node.inputs
     assert x is not None and w is not None
-    attrs = {name: (1, *node.attrs[name]) for name in ("kernel_shape", "strides", "dilations") if name in node.attrs}
+    attrs = {name: (entry, *node.attrs[name]) for name, entry in _ENTRIES.items() if name in node.attrs}
     if "pads" in node.attrs:
         before, after = node.attrs["pads"]
         attrs["pads"] = (0, before, 0, after)
