@@ -44,8 +44,10 @@ def test_a_raised_resize_takes_the_same_rows(length, target):
 
 
 @pytest.mark.parametrize("move", ["Squeeze(d, axes=[0])", "MaxPool(d, kernel_shape=[2])", "Transpose(Flatten(d))"])
-def test_moved_int8_loads_in_a_later_opset(move):
-    source = build(f"x: T[1,2,4]\nd = DequantizeLinear(QuantizeLinear(x, 0.1, int8(0)), 0.1, int8(0))\ny = {move}", 13)
+@pytest.mark.parametrize("scale", [0.1, -0.1, 0.0])
+def test_moved_int8_loads_in_a_later_opset(move, scale):
+    steps = f"d = DequantizeLinear(QuantizeLinear(x, 0.1, int8(0)), {scale}, int8(0))"
+    source = build(f"x: T[1,2,4]\n{steps}\ny = {move}", 13)
     feeds = random_feeds(source)
     np.testing.assert_array_equal(deployed(optimize(source, opset=21).to_onnx(), feeds)[0], run(source, feeds)[0])
 

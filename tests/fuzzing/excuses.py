@@ -91,11 +91,14 @@ def _source_joins_misfits(mismatch):
 
 
 def _window_does_not_fit(mismatch):
-    """ONNX has no result for that. onnxruntime gives an empty one, which its own convolutions then refuse."""
-    return "_nchwc" in str(mismatch.got) and any(
-        "Pool" in node.op_type and read and written and read[0].size and not written[0].size
-        for node, read, written in mismatch.steps()
-    )
+    """ONNX has no result for that. onnxruntime gives an empty one or a shorter window, and its optimizer another."""
+    for node, read, _ in mismatch.steps() if mismatch.deployed else ():
+        lists = {entry.name: entry.ints for entry in node.attribute}
+        if node.op_type.endswith("Pool") and "kernel_shape" in lists and read:
+            margins = np.reshape(lists["pads"], (2, -1)).sum(0) if "pads" in lists else 0
+            if (np.add(read[0].shape[2:], margins) < lists["kernel_shape"]).any():
+                return True
+    return False
 
 
 def _loop_gathers_nothing(mismatch):
@@ -108,7 +111,13 @@ def _loop_gathers_nothing(mismatch):
 
 
 def _source_is_misled_by_notes(mismatch):
-    return mismatch.source_differs_in(Runtime(without_notes(mismatch.trial.source)))
+    """As deployed, that shows at other sizes, where the numbers that the runtime has folded are false."""
+    trial = mismatch.trial
+    is_misled = mismatch.deployed and any(
+        trial.difference(feeds, want, trial.as_deployed.run(feeds)) for feeds, want in trial.runs
+    )
+    modes = (False, True) if is_misled else (False,)
+    return any(mismatch.source_differs_in(Runtime(without_notes(trial.source), deployed)) for deployed in modes)
 
 
 def _fixed_source_breaks_when_deployed(mismatch):

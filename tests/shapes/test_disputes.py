@@ -43,6 +43,11 @@ def test_a_stale_note_on_a_disputed_node_is_opened():
     assert declared(model.graph.value_info) == {"a": [None, 1, None]}
 
 
+def test_so_is_a_number_on_an_output_that_the_kernel_disproves():
+    source = parse(f"g (float[1,1,6] x) => (float[1,1,7] y) {{ y = {POOL}(x) }}")
+    assert declared(optimized(source, skip=UNSETTLED).graph.output) == {"y": [1, 1, None]}
+
+
 def test_the_note_by_which_a_source_runs_stays():
     text = f"g (float[1,1,6] x, float[2] z) => (float[1,1,2] y) <float[1,1,2] a> {{ a = {POOL}(x) y = Add(a, z) }}"
     optimized(parse(text), {"x": numbers(1, 1, 6), "z": numbers(2)}, checked=False, skip=UNSETTLED)

@@ -98,7 +98,8 @@ class _Policy:
             return declared
         is_result = self._model.graph.exit in value.uses
         is_unread = is_result and not value.uses.keys() - {self._model.graph.exit, self._model.keeper}
-        is_trusted = is_unread or self._exposure.rests_on_file(value)
+        computed = self._exposure.kernel_type(value)
+        is_trusted = (is_unread and computed is None) or self._exposure.rests_on_file(value)
         takes_numbers = (is_result and bool(self._model.former_declarations)) or value in self._corrections
         fills_blanks = is_result and self._for_people
         inferred = type_proto(known, self._name).tensor_type.shape
@@ -109,7 +110,7 @@ class _Policy:
         if known.shape is not None and is_replaced:
             proto.tensor_type.shape.CopyFrom(inferred)
         # A source may run only because its note gives the true size of a disputed node.
-        confirmed = list(enumerate((self._exposure.kernel_type(value) or known).shape or ()))
+        confirmed = list(enumerate((computed or known).shape or ()))
         for axis, entry in enumerate(dimensions(proto)):
             found = None if known.shape is None else inferred.dim[axis]
             is_number, is_proven = entry.HasField("dim_value"), found is not None and is_fixed(found)

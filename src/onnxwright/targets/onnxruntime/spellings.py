@@ -96,7 +96,8 @@ def requantize_moved_int8(
         return None
     step, y = scalar(scale), root.output
     require(step is not None and y.elem_type == scale.elem_type, "there is not one scale, in the type of the result")
-    require(y.elem_type in IEEE_FLOATS and 0 < 255 * step < float_limits(y.elem_type).max, "a step may overflow")
+    require(y.elem_type in IEEE_FLOATS and 255 * abs(step) < float_limits(y.elem_type).max, "a step may overflow")
+    require(step or not op.exact, "with a scale of 0, the sign of a zero may change")
     origin = zero or op.constant(np.zeros(scale.tensor.shape, np.int8))
     moved = op.rebuild_all(root, *root.inputs)[0]
     return op.rebuild(source, op.QuantizeLinear(moved, scale, origin), scale, origin)
