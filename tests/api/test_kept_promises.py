@@ -124,6 +124,13 @@ y = Reshape(e, Concat(Unsqueeze(Gather(Shape(e), 1), axes=[0]), Unsqueeze(Gather
     assert deployed(optimize(source).to_onnx(), feeds)[0].shape == (0, 0)
 
 
+@pytest.mark.parametrize(("batch", "left"), [("n", ["Shape", "Concat", "Expand", "MatMul"]), ("5", ["MatMul"])])
+def test_a_product_comes_to_broadcast_no_batch_that_may_be_empty(batch, left):
+    """Older releases of onnxruntime cannot."""
+    source = build(f"a: T[1,2,3]\nb: T[{batch},3,4]\ny = MatMul(Expand(a, Concat(Shape(b, end=1), [1, 1], axis=0)), b)")
+    assert op_types(optimize(source).to_onnx()) == left
+
+
 def test_an_empty_addend_stays_computed():
     source = build("x: T[m]\nz: int64[2,1]\ny = Add(z, Range(int64(0), Size(x), int64(1)))")
     feeds = random_feeds(source, {"m": 0})
