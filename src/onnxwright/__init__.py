@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onnxwright.api import GraphOptimizer, Result, optimize
 from onnxwright.build import GraphBuilder
-from onnxwright.errors import OnnxwrightError
+from onnxwright.errors import OnnxwrightError, TargetError
 from onnxwright.ir import LocalRewriting
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Stage, Value, pattern, replay, require
 from onnxwright.serde import Transaction, pretty_onnx
@@ -44,6 +44,7 @@ __all__ = [
     "Result",
     "ShapeInference",
     "Stage",
+    "TargetError",
     "Transaction",
     "Value",
     "bench",

@@ -39,6 +39,15 @@ class ExpressionError(OnnxwrightError):
     """A dimension expression that cannot be parsed or evaluated."""
 
 
+class TargetError(OnnxwrightError):
+    """A model that cannot be made to fit its target or its opset. The message has a line for each reason."""
+
+    def __init__(self, message: str, obstacles: dict[str, list[str]] | None = None) -> None:
+        super().__init__(message)
+        self.obstacles = obstacles or {}
+        """The names of the nodes that are in the way, by reason."""
+
+
 class BuildError(OnnxwrightError):
     """A node, value or plan that cannot be built as asked."""
 

@@ -38,6 +38,11 @@ class Limit:
     among: Limits | None = None
     """For a limit that a target has from a runtime that it includes: all that this runtime cannot run."""
 
+    @property
+    def bans_types(self) -> bool:
+        """Whether the runtime has no tensors of some types. No rewrite brings in such a type unasked."""
+        return self.operators is None and self.types is not None
+
     def covers(self, op: str) -> bool:
         return op not in self.all_but and (self.operators is None or op in self.operators)
 
@@ -57,7 +62,9 @@ class Limit:
         if self.where and not all(_is_so(node, opset, name, wanted) for name, wanted in self.where):
             return None
         elem_type = rank = 0
-        if self.types is not None and self.operators is None:
+        if node.op == "Identity":  # It remains only where an output needs a name of its own.
+            return self.objection(node.op, opset, elem_type, rank)
+        if self.types is not None and self.bans_types:
             found = (value.type.elem_type for value in chosen_types(node, opset))
             elem_type = next((kind for kind in found if kind and kind not in self.types), 0)
         elif self.types is not None:
@@ -91,7 +98,7 @@ class Limits:
 
     def objection(self, op: str, opset: int, elem_type: int = 0, rank: int = 0, own: bool = False) -> str | None:
         """An objection to every call of this kind, whatever its parameters. `own` leaves out included runtimes."""
-        general = (limit for limit in self.on(op) if not (limit.where or limit.test or (own and limit.among)))
+        general = (x for x in self.on(op) if not (x.where or x.test or x.bans_types or (own and x.among)))
         return next(filter(None, (limit.objection(op, opset, elem_type, rank) for limit in general)), None)
 
     def objection_to(self, node: Node, opset: int) -> str | None:
@@ -111,13 +118,14 @@ def chosen_types(node: Node, opset: int) -> list[Value]:
         value
         for values, formals in sides
         for index, value in enumerate(values)
-        if value and not (formals and has_no_choice(formals[min(index, len(formals) - 1)], value))
+        if value and not (formals and _has_no_choice(formals[min(index, len(formals) - 1)], value))
     ]
 
 
-def has_no_choice(formal: Formal, value: Value) -> bool:
-    """Whether the schema prescribes the type of this index, size or constant."""
-    return len(formal.elem_types) == 1 and (value.const is not None or TensorProto.INT64 in formal.elem_types)
+def _has_no_choice(formal: Formal, value: Value) -> bool:
+    """Whether the schema prescribes the type of this index, size or constant scale."""
+    kinds = formal.elem_types
+    return kinds == {TensorProto.INT64} or (kinds == {TensorProto.FLOAT} and value.const is not None)
 
 
 def _is_prescribed(value: Value, opset: int) -> bool:

@@ -23,9 +23,11 @@ class Idiom(Enum):
     """A spelling that a runtime runs faster than its equals."""
 
     GELU_BY_DIVISION = "gelu-by-division"
-    """Below opset 20, Gelu as `x * 0.5 * (Erf(x / sqrt(2)) + 1)`, and its approximation with `Pow(x, 3)`."""
+    """Below opset 20, Gelu as `x * 0.5 * (Erf(x / sqrt(2)) + 1)`, and its approximation without `Pow`."""
     SQUARE_AS_POWER = "square-as-power"
     """`Pow(x, 2)` in the variance of a normalization that is written out."""
+    HARD_SWISH_BY_CLIP = "hard-swish-by-clip"
+    """Below opset 14, `x * Clip(x + 3, 0, 6) / 6` as it is written, and not `x * HardSigmoid(x)`."""
     PRELU_AS_MAXIMUM = "prelu-as-maximum"
     """`Max(x, x * slope)` in place of `PRelu`."""
 
@@ -72,6 +74,12 @@ class Target:
     """The operators that a rewrite may introduce although an included runtime cannot run them."""
     opset: int | None = None
     """The newest that it loads."""
+    plain_names: bool = False
+    """Whether it takes only short identifiers as names."""
+    named_sizes: bool = False
+    """Whether shape notes should name open sizes, so that it sees which are equal."""
+    skip: frozenset[str] = frozenset()
+    """The standard rules whose results it fuses worse than their sources."""
     prefers: frozenset[Idiom] = frozenset()
     defects: frozenset[Defect] = frozenset()
     costs: Costs = field(default_factory=Costs)
@@ -87,14 +95,15 @@ class Target:
         """Whether the runtime merges the node with its neighbours, so that it costs nothing and should stay."""
         return any(fuses(node) for fuses in self.fusions)
 
-    def alone(self) -> Target:
-        """For a conversion that the user asks for: without regard to what the included runtimes cannot run."""
-        return replace(self, avoids=Limits(limit for limit in self.avoids if limit.among is None))
+    def permissive(self) -> Target:
+        """For a conversion that the user asks for: it may introduce what cannot run, for lowering to replace."""
+        failing = set(self.lowers)
+        return replace(self, avoids=Limits(x for x in self.avoids if x.among is None and x not in failing))
 
-    def without(self, limit: Limit, is_fatal: bool) -> Target:
-        """The same runtime with one more limit, which it lacks or only lowers."""
-        lacks = Limits([*self.lacks, limit]) if is_fatal else self.lacks
-        return replace(self, lacks=lacks, lowers=Limits([*self.lowers, limit]), avoids=Limits([*self.avoids, limit]))
+    def without(self, limits: Sequence[Limit], is_fatal: bool) -> Target:
+        """The same runtime with more limits, which it lacks or only lowers."""
+        lowers, avoids = Limits([*self.lowers, *limits]), Limits([*self.avoids, *limits])
+        return replace(self, lacks=Limits([*self.lacks, *(limits if is_fatal else ())]), lowers=lowers, avoids=avoids)
 
 
 def default_target() -> Target:

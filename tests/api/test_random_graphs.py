@@ -12,6 +12,7 @@ from onnxwright.api.rules import every_rule
 NEVER_FIRED = {
     "SimplifyDomainConversion": "it reads marks that only a converter writes; tests/layout has its random graphs",
     "RaiseOpsetForAttention": "its record has the name of the step that it takes, RaiseOpset",
+    "RaiseOpsetForHardSwish": "its record has that name too",
 }
 MOST_DISCARDED = 0.12
 MOST_EXCUSED = 0.03

@@ -130,7 +130,7 @@ def test_float16_gets_no_winograd():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "tensorrt"}, "'tensorrt'"),
+        ({"target": "tensorflow"}, "'tensorflow'"),
         ({"dtype": "int3"}, "'int3'"),
         ({"dtype": "float16", "exact": True}, "exact"),
     ],

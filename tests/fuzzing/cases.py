@@ -13,6 +13,7 @@ from fuzzing.options import choose_options, options_with_rules
 from fuzzing.protos import opset_of
 from fuzzing.selections import selecting_model
 from onnxwright import optimize
+from onnxwright.errors import TargetError, UsageError
 
 _RULES = sorted({example.pattern for example in EXAMPLES})
 
@@ -92,7 +93,10 @@ def cases_that_fire(rule):
 
 def fired_rules(model, options):
     """In the order of their first rewrites. Records that are no rule's, such as that of `dims`, are left out."""
-    result = optimize(model, **options)
+    try:
+        result = optimize(model, **options)
+    except (TargetError, UsageError):
+        return []
     return list(
         dict.fromkeys(record.pattern_name for record in result.rewrites if record.pattern_name in result.report)
     )

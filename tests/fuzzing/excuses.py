@@ -224,4 +224,8 @@ def excuse_for(mismatch):
 
 
 def is_documented_refusal(error):
-    return re.match("cannot raise the .* (from|to) opset|an exact result cannot have opset", str(error))
+    return re.match(
+        "cannot (raise|take) the .* (from|to) opset|an exact result cannot have opset|the model does not fit|"
+        "the target .* takes opsets up to",
+        str(error),
+    )

@@ -1,12 +1,15 @@
 """What to ask of `optimize`. A new option needs a row in `OPTIONS`, and perhaps one in the tables below it."""
 
+from pathlib import Path
+
 from onnx import TensorProto
 from support import NEWEST_OPSET
 
 from fuzzing.inputs import promised_inputs
 from fuzzing.protos import opset_of
+from onnxwright.targets import NAMES
 
-TARGETS = ("onnxruntime",)
+TARGETS = (*[name for name in NAMES if name != "default"], str(Path(__file__).with_name("small_device.toml")))
 PRECISIONS = {"float16": TensorProto.FLOAT16}
 """For each `dtype`, the element type whose rounding a result may show."""
 NEW_BATCH = 11
@@ -16,7 +19,8 @@ _FIXED_SIZES = (1, 1, 2, 3, 3, 4, 0)
 
 def _opset(rng, model):
     opsets = (11, 13, 17, 18, 19, 21, 23, 23, 24, 25)
-    return rng.choice([opset for opset in opsets if opset_of(model) <= opset <= NEWEST_OPSET] or [None])
+    lowest = opset_of(model) if rng.random() < 0.6 else 0
+    return rng.choice([opset for opset in opsets if lowest <= opset <= NEWEST_OPSET] or [None])
 
 
 def _dims(rng, model):
@@ -37,7 +41,7 @@ OPTIONS = {
     # name: how often it is given, and its value for a model
     "exact": (0.2, lambda rng, model: True),
     "opset": (0.25, _opset),
-    "target": (0.25, lambda rng, model: rng.choice(TARGETS)),
+    "target": (0.25, lambda rng, model: rng.choice([*TARGETS, *["onnxruntime", TARGETS[-1]] * 4])),
     "dtype": (0.2, lambda rng, model: rng.choice(list(PRECISIONS))),
     "dims": (0.2, _dims),
     "shapes": (0.2, _shapes),

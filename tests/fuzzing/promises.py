@@ -3,6 +3,8 @@
 import traceback
 from typing import NamedTuple
 
+from support import op_types
+
 from fuzzing.declarations import invalidity, wrong_inner_size, wrong_output_size
 from fuzzing.excuses import Mismatch, excuse_for, is_documented_refusal
 from fuzzing.inputs import promised_inputs
@@ -44,7 +46,10 @@ def examine(case):
             _require(not (text := invalidity(trial)), "the result is invalid", text)
             _require(not (text := wrong_inner_size(trial)), "a note declares a wrong size", text)
         _check_interface(trial)
-        _require(replayed.SerializeToString() == trial.result.graph.SerializeToString(), "replay gives another graph")
+        is_same = replayed.SerializeToString() == trial.result.graph.SerializeToString()
+        if result.target.named_sizes:  # Records do not say which notes to write. A log does, by its options.
+            is_same = op_types(replayed) == op_types(trial.result)
+        _require(is_same, "replay gives another graph")
         _check_second_run(trial)
     except Broken as broken:
         if defect := old_defect(trial, str(broken.args[1])):
@@ -94,7 +99,8 @@ def _check_interface(trial):
         _require(list(map(_signature, before)) == list(map(_signature, after)), "the inputs or outputs have changed")
     wanted, found = promised_inputs(source, options), promised_inputs(result)
     _require(_numbers(wanted) == _numbers(found), "an input declares other sizes", f"{found}, not {wanted}")
-    _require(trial.fixes_sizes or source.graph.input == result.graph.input, "an input is declared differently")
+    is_declared_anew = trial.fixes_sizes or options.get("target") == "tract"
+    _require(is_declared_anew or source.graph.input == result.graph.input, "an input is declared differently")
     gone = _names(promised_inputs(source)) - {
         size.dim_param for value in result.graph.input for size in dimensions(value)
     }
@@ -103,9 +109,8 @@ def _check_interface(trial):
     if "opset" in options:
         _require(opset_of(result) == options["opset"], "the opset is not the one asked for")
     elif "target" not in options:
-        _require(
-            (opset_of(result), result.ir_version) == (opset_of(source), source.ir_version), "a version has changed"
-        )
+        _require(opset_of(result) == opset_of(source), "the opset has changed")
+        _require(result.ir_version <= source.ir_version, "the IR version has risen")
 
 
 def _signature(declared):

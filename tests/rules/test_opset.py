@@ -182,7 +182,7 @@ def test_functions_are_inlined_only_if_they_must_change(body, stays):
 @pytest.mark.parametrize(
     ("opset", "nodes", "options", "message"),
     [
-        (18, "y = Neg(x)", {"opset": 17}, "cannot be lowered"),
+        (18, "y = Neg(x)", {"opset": 10}, "cannot be lowered"),
         (18, "y = Neg(x)", {"opset": 99}, "from 7 to"),
         (6, "y = Neg(x)", {"opset": 13}, "from 7 on"),
         (10, "d, m = Dropout(x) y = Where(m, d, x)", {"opset": 13}, "Dropout node 'd'.*mask"),

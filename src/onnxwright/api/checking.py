@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -17,13 +17,16 @@ from onnxwright.api.run import Run
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
+from onnxwright.rules.lowering import LowerUnsupported
 from onnxwright.serde.sources import as_source
 from onnxwright.serde.transaction import check_output
+from onnxwright.targets import NAMES
 from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
 from onnxwright.verify.excerpt import excerpts
 from onnxwright.verify.given import Inputs
 from onnxwright.verify.interface import interface_difference, narrowed_input
+from onnxwright.verify.other_runtimes import OtherRuntime
 from onnxwright.verify.profile import Profile
 from onnxwright.verify.profiler import profile_file
 from onnxwright.verify.reference import Reference
@@ -123,7 +126,7 @@ def bisect(
                 break
         else:
             return None
-        if start == len(history.records) or (run is not None and bisection.problem_after(start)):
+        if start == len(history.records) or ((run or "target" in history.options) and bisection.problem_after(start)):
             raise CheckError(f"the test fails before any rewrite, so none is to blame: {' '.join(problem.split())}")
         culprit = bisection.narrow(start, problem)
     if save_as is None or (pair := excerpts(history, culprit.step.number)) is None:
@@ -152,15 +155,17 @@ def check_result(result: Run, inputs: Inputs, tolerance: float | None) -> Verdic
 
 def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Verdict:
     history = result.history
-    with _reference(history, result.unchanged_source, inputs, tolerance) as reference:
+    with _comparison(history, result.unchanged_source, inputs, tolerance) as compare:
         for stage in _stages(history):
             with on_disk(result.builder if stage is history else stage.replayer(len(stage.records)).builder) as path:
-                verdict = reference.compare(path)
+                verdict = compare(path, True)
             if not verdict:
                 break
         if verdict or history.interface_records == len(stage.records):
             return verdict
-        bisection = Bisection(stage, lambda path: reference.compare(path, locate=False).problem)
+        bisection = Bisection(stage, lambda path: compare(path, False).problem)
+        if "target" in history.options and bisection.problem_after(history.interface_records):
+            return replace(verdict, notes=[*verdict.notes, "the source fails there too, so no rewrite is to blame"])
         culprit = bisection.narrow(history.interface_records, verdict.problem, _maker(stage, verdict.tensor))
     return replace(verdict, culprit=culprit)
 
@@ -168,7 +173,16 @@ def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Ver
 def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
     with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
-        return Stopwatch(inputs, threads, seconds, result.history.assumptions).time(source, path)
+        return time_on_target(result, Stopwatch(inputs, threads, seconds, result.history.assumptions), source, path)
+
+
+def time_on_target(result: Run, stopwatch: Stopwatch, before: Path, after: Path) -> Timing:
+    """In the target's own runtime if that is installed and runs both models, and otherwise in onnxruntime."""
+    if (runtime := OtherRuntime(result.target.name)).is_installed:
+        with suppress(CheckError):
+            timing = replace(stopwatch, load=runtime.load, clock=lambda: runtime.seconds).time(before, after)
+            return replace(timing, runtime=runtime.name)
+    return stopwatch.time(before, after)
 
 
 def _stages(history: History) -> list[History]:
@@ -215,17 +229,31 @@ def _baseline(history: History, source: Source | None) -> Subject:
 
 
 @contextmanager
-def _reference(
+def _comparison(
     history: History, source: Source | None, inputs: Inputs, tolerance: float | None
-) -> Iterator[Reference | lossy.Lossy]:
+) -> Iterator[Callable[[Path, bool], Verdict]]:
+    """It takes a model's path, and whether to name the first tensor that differs."""
+    target, is_quantized = str(history.options.get("target", "default")), _is_quantized(history)
     narrowed_to = TensorProto.FLOAT16 if history.options.get("dtype") == "float16" else 0
+    if (
+        not narrowed_to
+        and target not in NAMES
+        and any(r.pattern_name == LowerUnsupported.name for r in history.records)
+    ):
+        narrowed_to = TensorProto.FLOAT  # A user's table may have no doubles.
     with on_disk(_baseline(history, source)) as path:
-        if _is_quantized(history):
+        if is_quantized:
             bound = history.options.get("max_error")
             allowed = bound * _SAMPLING_MARGIN if tolerance is None and isinstance(bound, float) else tolerance
-            yield lossy.Lossy(Reference(path, inputs, assumptions=history.assumptions), allowed)
+            reference = Reference(path, inputs, assumptions=history.assumptions)
+            compare = lossy.Lossy(reference, allowed).compare
         else:
-            yield Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
+            reference = Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
+            compare = reference.compare
+        if target in NAMES and target not in ("default", "onnxruntime"):
+            yield OtherRuntime(target).checker(reference, compare, tolerance, is_quantized)
+        else:
+            yield compare
 
 
 @contextmanager
@@ -241,8 +269,8 @@ def _test(
     elif run is not None:
         yield command_test(run)
     else:
-        with _reference(history, source, inputs, tolerance) as reference:
-            yield lambda path: reference.compare(path, locate=False).problem
+        with _comparison(history, source, inputs, tolerance) as compare:
+            yield lambda path: compare(path, False).problem
 
 
 def _maker(history: History, tensor: str) -> int:

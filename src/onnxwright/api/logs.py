@@ -12,6 +12,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.errors import UsageError
 from onnxwright.serde.transaction import is_same_file
+from onnxwright.targets import NAMES, find_target
 
 
 @serde.collection_paused()
@@ -35,6 +36,8 @@ def replay_log(
     history, result, confirm_weights = logs.open_log(serde.load(source, base_dir), log)
     if until is not None:
         result = history.replayer(until).builder
+    if (target := history.options.get("target")) in NAMES:
+        result.notes_for_people = find_target(str(target)).named_sizes
     with serde.Transaction() as files:
         if save_as is not None:
             result.save(save_as, progress, files)

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import Field, dataclass, field, fields
 from math import inf
 from numbers import Real
-from os import PathLike
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from onnxwright.api.rules import resolve, standard_rules
@@ -76,9 +76,11 @@ class Options:
     keep_functions: bool = _option(False, "--keep-functions", "Optimize inside local functions, and inline none.")
     exact: bool = _option(False, "--exact", "Only rewrites that leave every floating-point operation as it was.")
     opset: int | None = _option(
-        None, "--opset", "Raise the model to this opset, and use its operators.", "N", parse=int
+        None, "--opset", "Raise or lower the model to this opset, and use its operators.", "N", parse=int
     )
-    target: str | None = _option(None, "--target", "The runtime that must run the result.", choices=NAMES)
+    target: str | PathLike[str] | None = _option(  # noqa: RUF009
+        None, "--target", f"The runtime that must run it: {', '.join(NAMES)}, or your own table.", "NAME|FILE"
+    )
     dtype: Any = _option(  # noqa: RUF009
         None,
         "--dtype",
@@ -177,6 +179,8 @@ OPTIONS = {spec.name: _described(spec) for spec in fields(Options)}
 def _plain(value: Any) -> Any:
     if isinstance(value, str | bool | float | None):
         return value
+    if isinstance(value, PathLike):
+        return fspath(value)
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if hasattr(value, "name"):

@@ -33,7 +33,7 @@ class Quantized(NamedTuple):
 
 def quantize(builder: GraphBuilder, options: Options) -> Quantized:
     op = Draft.of(builder)
-    op.target = op.target.alone()
+    op.target = op.target.permissive()
     forms = find_forms(op.target)(op)
     was_quantized = is_quantized(builder.model)
     _require_opset(forms, options)
@@ -61,8 +61,8 @@ def quantize(builder: GraphBuilder, options: Options) -> Quantized:
 def _require_opset(forms: Forms, options: Options) -> None:
     model, needed = forms.op.model, forms.opsets[options.bits]
     if model.opset < needed and find_weights(model):
-        if options.opset is not None:
-            raise UsageError(f"dtype {options.dtype!r} needs opset {needed} for this target, not {options.opset}")
+        if needed > (newest := forms.op.target.opset or needed):
+            raise UsageError(f"dtype {options.dtype!r} needs opset {needed} for this target, not {newest}")
         raise_opset(forms.op.builder, needed)
 
 

@@ -10,7 +10,10 @@ from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
 from onnxwright.rewrite import Pass, Pattern
 from onnxwright.rewrite.pattern import Rule
+from onnxwright.rules.lowering import LowerUnsupported
 from onnxwright.target import Target
+
+_LOWERING = LowerUnsupported()
 
 
 def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[Rule]) -> list[Rule]:
@@ -54,7 +57,12 @@ def own_rules(target: Target, converts: bool = False) -> dict[str, Sequence[Rule
 
 
 def standard_rules(target: Target = targets.DEFAULT, converts: bool = False) -> list[Rule]:
-    return [*families.STANDARD, *[rule for group in own_rules(target, converts).values() for rule in group]]
+    own = [rule for group in own_rules(target, converts).values() for rule in group]
+    return [
+        *[rule for rule in families.STANDARD if rule.name not in target.skip],
+        *own,
+        *([_LOWERING] if target.lowers else []),
+    ]
 
 
 def every_rule() -> list[Rule]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from os import PathLike, stat
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import ModelProto
 
+from onnxwright.api import fitting
 from onnxwright.api.on_demand import OnDemand
 from onnxwright.api.optimizer import GraphOptimizer
 from onnxwright.api.options import Options
@@ -22,7 +22,7 @@ from onnxwright.ir import LocalRewriting, Model
 from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite import Report, Rule, Stage
 from onnxwright.rewrite.pattern import stage_of
-from onnxwright.rules import FUSED_OPERATORS, ON_REQUEST
+from onnxwright.rules import ON_REQUEST
 from onnxwright.rules.cleanup.functions import inlined_operators
 from onnxwright.serde import LoadedModel, collection_paused
 from onnxwright.serde.sources import Held, as_source
@@ -48,15 +48,14 @@ class Run:
         self.source: Source | Model = source
         self._base_dir = folder if options.base_dir is None else options.base_dir
         self.options = options
-        self.target = find_target(options.target)
-        if options.opset is not None:
-            self.target = replace(self.target, allows=self.target.allows | FUSED_OPERATORS)
+        target = find_target(options.target)
         with collection_paused():
             self.builder = builder = GraphBuilder(source, base_dir=self._base_dir)
             self.operators_before = count_operators(builder.model)
             old_opset = builder.model.opset
             if options.changes_interface:
-                surgery.set_interface(builder, options, self.target)
+                surgery.set_interface(builder, options, target)
+            self.target = fitting.for_opset(builder, target, options.opset)
             rules = _prepare(builder, options, self.target)
             optimizer = GraphOptimizer(
                 builder,
@@ -69,9 +68,13 @@ class Run:
             optimizer.optimize()
             if options.keep_functions and builder.model.functions:
                 functions.optimize_functions(builder, options, self.target)
+            fitting.require_fit(builder, self.target)
+            if fitting.lower_opset(builder, self.target):
+                optimizer.optimize()
         self.quantized = quantizing.quantize(builder, options) if options.bits else None
         if options.exact:
             require_same_kernels(builder.model, old_opset)
+        fitting.finish(builder, self.target, is_converted=self.quantized is not None)
         self.report: Report = optimizer.report
         """For each pattern: attempts, matches, rejections by reason, seconds."""
         self.seconds = perf_counter() - start

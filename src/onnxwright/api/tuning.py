@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnxwright.api.checking import time_on_target
 from onnxwright.api.optimize import optimize
 from onnxwright.api.result import Result
 from onnxwright.api.rules import speed_groups
@@ -33,7 +34,7 @@ def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: flo
         without = best.rerun(skip=tuple(dict.fromkeys((*best.options.skip, *names))))
         with on_disk(without.builder) as before, on_disk(best.builder) as after:
             stopwatch = Stopwatch(inputs, threads, seconds, best.history.assumptions)
-            trials.append(Trial(group, stopwatch.time(before, after)))
+            trials.append(Trial(group, time_on_target(best, stopwatch, before, after)))
         inputs = trials[-1].timing.feeds
         if not trials[-1].is_kept:
             best = without

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 
-from onnx import TensorProto, defs, helper
+from onnx import IR_VERSION, TensorProto, defs, helper
 
 from onnxwright.errors import BuildError
-from onnxwright.ir import Model
+from onnxwright.ir import Model, Tensor, tensor_type
 from onnxwright.serde import standard_domain
+from onnxwright.serde.types import innermost
 
 _WITH_FREE_INITIALIZERS = 4
 
@@ -34,9 +35,30 @@ def checked_opsets(opsets: Mapping[str, int]) -> dict[str, int]:
     return {standard_domain(domain): int(version) for domain, version in opsets.items()}
 
 
-def lowest_ir_version(model: Model) -> int:
+def lowest_ir_version(model: Model, at_most: int = IR_VERSION) -> int:
+    """The model's types must be inferred. Metadata needs no version, since an older reader skips it."""
     opsets = [helper.make_opsetid(domain, version) for domain, version in model.opsets.items()]
-    newest_type = max([value.type.elem_type for value in model.values.values()], default=0)
+    for_opsets = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), _WITH_FREE_INITIALIZERS)
+    if for_opsets >= at_most:
+        return for_opsets
+    return at_most if at_most > IR_VERSION else max(for_opsets, *_needs(model))
+
+
+def _needs(model: Model) -> Iterator[int]:
+    """The version with which each part of the model came."""
+    types = {value.type for value in model.values.values()}
+    for graph in model.graph.walk():
+        yield 6 if graph.sparse else 0
+        for node in graph.nodes:
+            yield 11 if node.source and node.source.device_configurations else 0
+            tensors = (item for item in node.attrs.values() if isinstance(item, Tensor))
+            types.update(tensor_type(tensor.elem_type, None) for tensor in tensors)
     numbers = dict(TensorProto.DataType.items())
-    for_types = next((version for version, last in _LAST_TYPES if newest_type <= numbers.get(last, newest_type)), 14)
-    return max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), for_types, _WITH_FREE_INITIALIZERS)
+    for known in types:
+        yield {"tensor": 0, "sequence": 6, "map": 6}.get(known.kind, 8)
+        elem_type = innermost(known).elem_type
+        yield next((version for version, last in _LAST_TYPES if elem_type <= numbers.get(last, elem_type)), 14)
+    if model.source is not None:
+        yield 11 if model.source.configuration else 7 if model.source.training_info else 0
+    if model.functions:  # Their nodes have no types, so their needs are not known.
+        yield model.ir_version

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from onnxwright.cli.streams import guarded_streams
-from onnxwright.errors import OnnxwrightError
+from onnxwright.errors import OnnxwrightError, TargetError
 from onnxwright.serde import printable
 
 COMMANDS = (
@@ -29,6 +29,7 @@ COMMANDS = (
     "explain",
     "bisect",
 )
+DOES_NOT_FIT = 1
 BAD_INPUT = 2
 INTERNAL_ERROR = 3
 SIGNALLED = 128
@@ -60,8 +61,9 @@ def _fail(error: BaseException) -> NoReturn:
         frame = extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}, line {frame.lineno}"
         status, message = INTERNAL_ERROR, f"a fault in onnxwright: {type(error).__name__} in {place}: {error}"
-    click.echo(f"error: {printable(message)}", err=True)
-    sys.exit(status)
+    lines = message.split("\n") if isinstance(error, TargetError) else [message]
+    click.echo("error: " + "\n".join(map(printable, lines)), err=True)
+    sys.exit(DOES_NOT_FIT if isinstance(error, TargetError) else status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -71,8 +73,8 @@ def onnxwright() -> None:
 
     Start with: onnxwright optimize model.onnx out.onnx
 
-    The exit status is 0 when done, 1 when a check failed, 2 for bad usage, bad input or a lack of room, and 3 for a
-    fault in onnxwright.
+    The exit status is 0 when done, 1 when a check failed or the model does not fit its target, 2 for bad usage, bad
+    input or a lack of room, and 3 for a fault in onnxwright.
     """
 
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @click.option("--check", is_flag=True, help="Compare with the source in onnxruntime, and write OUT only if they agree.")
 @inputs_option
 @tolerance_option
-@click.option("--bench", is_flag=True, help="Time the source and the result side by side in onnxruntime.")
+@click.option("--bench", is_flag=True, help="Time the source and the result side by side.")
 @click.option("--tune", is_flag=True, help="Leave out the optional rewrites that lose on this machine.")
 @threads_option
 @click.option("--log", type=FILE, metavar="FILE", help="Write each change, for replay, explain and bisect.")

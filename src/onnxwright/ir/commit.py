@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from onnxwright.errors import PatchError
 from onnxwright.ir.graph import NEW, SEVERAL, Node, Position, Value
 from onnxwright.ir.model import Model
+from onnxwright.ir.names import plain_names
 from onnxwright.ir.patch import Change, Header, Patch
 from onnxwright.ir.schedule import Schedule
 
@@ -41,6 +42,11 @@ def commit(model: Model, patch: Patch) -> Change:
     for value, name in claims.items():
         change.renames += model.claim_name(value, name)
     model.give_names()
+    if patch.header and patch.header.plain_names:
+        tensors, nodes = plain_names(model)
+        change.renames += [pair for value, name in tensors.items() for pair in model.claim_name(value, name)]
+        for node, name in nodes.items():
+            node.name = name
     for observer in model.observers:
         observer(change)
     return change

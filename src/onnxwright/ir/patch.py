@@ -28,6 +28,8 @@ class Header:
     kept: Sequence[Value] = ()
     declarations: Mapping[Value, ValueInfoProto] = field(default_factory=dict)
     """New declarations for values among `inputs`. A value takes the name in its declaration, if that changes."""
+    plain_names: bool = False
+    """Whether inner tensors and all nodes get the names that `ir.names.plain_names` gives."""
 
 
 @dataclass(slots=True)

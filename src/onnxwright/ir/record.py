@@ -101,6 +101,7 @@ class HeaderRecord(NamedTuple):
     inputs: list[ValueRecord] | None
     outputs: list[tuple[int, ValueInfoProto]] | None
     kept: list[int]
+    plain_names: bool = False
 
     @classmethod
     def of(cls, header: Header, graph: Graph) -> HeaderRecord:
@@ -113,6 +114,7 @@ class HeaderRecord(NamedTuple):
             None if header.inputs is None else list(map(ValueRecord.of, header.inputs)),
             None if header.outputs is None else outputs,
             [value.id for value in header.kept],
+            header.plain_names,
         )
 
 

@@ -183,6 +183,7 @@ class Decoder:
             inputs=part("inputs", lambda values: list(map(self._value, expect(list, values)))),
             outputs=part("outputs", self._outputs),
             kept=list(map(_id, _list(line, "kept"))),
+            plain_names=line.get("plain_names") is True,
         )
 
     def _function(self, given: object) -> FunctionProto:

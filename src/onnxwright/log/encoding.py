@@ -137,6 +137,7 @@ class Encoder:
             "inputs": None if header.inputs is None else list(map(self._value, header.inputs)),
             "outputs": header.outputs and self._outputs(header.outputs),
             "kept": header.kept or None,
+            "plain_names": header.plain_names or None,
         }
         return {key: value for key, value in fields.items() if value is not None}
 

@@ -14,7 +14,7 @@ from onnxwright.analysis.forecast import Forecast
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.sensitivity import precedes_quantizer, reaches_discontinuity, reaches_divisor
 from onnxwright.errors import Declined, require
-from onnxwright.ir import SMALL_BYTES, Type, Value
+from onnxwright.ir import SMALL_BYTES, Node, Type, Value
 from onnxwright.ir.commit import needs_identity
 from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS
@@ -60,11 +60,11 @@ def check_quantization(old: Value, new: Value) -> None:
 
 
 def check_output(context: Context, old: Value, redirects: Mapping[Value, Value]) -> None:
-    """A container that is an output needs a value of its own, where no `Identity` can make one."""
-    if old.is_output and context.opset < _identity_opset(old.type):
+    """An output needs a value of its own, where no `Identity` can make one."""
+    if old.is_output and (context.opset < _identity_opset(old.type) or not context.supports("Identity")):
         new = redirects[old]
         is_shared = any(other is not old and other.is_output and redirects[other] is new for other in redirects)
-        reason = "an output would need an Identity, which cannot take its type in this opset"
+        reason = "an output would need an Identity, which the target or the opset does not have for its type"
         require(not (is_shared or needs_identity(context.model, old, new)), reason)
 
 
@@ -83,11 +83,17 @@ def check_support(context: Context, redirects: Mapping[Value, Value]) -> None:
         for node in forecast.added
         for limit in context.target.avoids.on(node.op)
         if (flaw := limit.objection_to(node, opset))
-        and not any(limit.covers(old.op) and limit.objection_to(old, opset) == flaw for old in forecast.removed)
+        and not any(_has_flaw(old, limit, flaw, opset) for old in forecast.removed)
         and not _is_lost_anyway(context, limit, forecast)
     ]
     if flaws:
         raise Declined(f"the target does not support {min(flaws)}")
+
+
+def _has_flaw(node: Node, limit: Limit, flaw: str, opset: int) -> bool:
+    """A type that the target has no tensors of is one flaw, whichever operator it passes through."""
+    found = limit.objection_to(node, opset) if limit.covers(node.op) else None
+    return found == flaw or bool(found and limit.bans_types)
 
 
 def _is_lost_anyway(context: Context, limit: Limit, forecast: Forecast) -> bool:

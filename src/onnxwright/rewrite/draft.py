@@ -37,9 +37,9 @@ class Draft(Context, NodeMaker):
     A call on constants gives a constant: computed now if it is small, and a recipe otherwise.
     """
 
-    def __init__(self, builder: GraphBuilder) -> None:
+    def __init__(self, builder: GraphBuilder, pool: ConstantPool | None = None) -> None:
         super().__init__(builder)
-        self.pool = ConstantPool(self.model)
+        self.pool = pool or ConstantPool(self.model)
         self.same_arithmetic = False
         """A pattern that `rounds` sets this for a match in which each element is still computed by the same checks."""
         self._made_weights = False

@@ -131,4 +131,5 @@ class Replayer:
             None if record.outputs is None else [(self.values[value], declared) for value, declared in record.outputs],
             [self.values[value] for value in record.kept],
             {self.values[value.id]: value.declared for value in record.inputs or () if value.declared},
+            record.plain_names,
         )

@@ -36,7 +36,7 @@ from onnxwright.rules import (
     views,
 )
 from onnxwright.rules.attention import few_queries, fusion, grouped_queries, operator, rotary
-from onnxwright.rules.cleanup import constants, functions, nodes
+from onnxwright.rules.cleanup import constants, functions, ir_version, nodes
 from onnxwright.rules.layout import choosing, named
 
 
@@ -75,6 +75,7 @@ _FAMILIES = (
     *(demand, few_queries, tied_weights),
     # The order of axes is chosen last, for the nodes that remain.
     *(named, choosing),
+    ir_version,
 )
 """Within a stage, a node meets the patterns in this order, and those of a family in the order of its module."""
 STANDARD = [rule for rule in rules_in(*_FAMILIES) if rule not in ON_REQUEST]

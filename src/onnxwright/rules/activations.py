@@ -58,11 +58,16 @@ def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value]
     require(all(use is root or use in nodes for value in inner for use in value.uses), "an inner value is shared")
     if op.opset >= 20:
         return {y: op.Gelu(x, approximate="tanh" if root.op == "Tanh" else None)}
-    if root.op == "Erf":
-        curve = op.Erf(op.Div(x, sqrt(2)))
+    return {y: written_gelu(op, x, is_approximate=root.op == "Tanh")}
+
+
+def written_gelu(op: Draft, x: Value, is_approximate: bool) -> Value:
+    """The spelling of `Gelu` that the most runtimes recognize."""
+    if is_approximate:
+        curve = op.Tanh(op.Mul(op.Mul(x, sqrt(2 / pi)), op.Add(op.Mul(op.Mul(x, _CUBIC), x), 1)))
     else:
-        curve = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, op.constant(3, x.elem_type)), _CUBIC)), sqrt(2 / pi)))
-    return {y: op.Mul(op.Mul(x, 0.5), op.Add(curve, 1))}
+        curve = op.Erf(op.Div(x, sqrt(2)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(curve, 1))
 
 
 def _gelu_input(curve: Node, argument: Value, tolerance: float) -> tuple[Value, float, set[Node]]:
@@ -110,6 +115,9 @@ def recognize_hard_sigmoid(
     factor = 1.0 if step is None or c is None else c if step.op == "Mul" else c and 1 / c
     gate, height = _hard_sigmoid(op, clip)
     require(isclose(factor * height, 1, rel_tol=_tolerance(gate)), "the gate does not end at 1")
+    if op.opset < 14 and Idiom.HARD_SWISH_BY_CLIP in op.target.prefers and gate.producer:
+        gated = [x] if x else [value for node in root.output.uses if node.op == "Mul" for value in node.inputs]
+        require(gate.producer.inputs[0] not in gated, "the target prefers a hard swish as it is written")
     return gate if x is None else op.Mul(x, gate)
 
 

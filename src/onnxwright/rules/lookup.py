@@ -68,7 +68,7 @@ def _look_up(op: Draft, table: Value, transposed: int | None, ids: Value, bias: 
     rows = op.Transpose(table, perm=[1, 0]) if transposed else table
     rows = op.Concat(rows, np.zeros((1, rows.tensor.shape[1]), dtype_of(table.elem_type)), axis=0)
     if op.opset >= 12:
-        indices = op.Clip(op.Cast(ids, to=TensorProto.INT64) if ids.elem_type != TensorProto.INT64 else ids, -1, count)
+        indices = op.Clip(op.Cast(ids, to=TensorProto.INT64) if ids.elem_type not in INDEX_TYPES else ids, -1, count)
     else:  # `Clip` takes only floats. Rounding keeps the order, and every id in range.
         indices = op.Cast(op.Clip(op.Cast(ids, to=TensorProto.FLOAT), -1, count), to=TensorProto.INT64)
     found: Value = op.Gather(rows, indices)

@@ -13,6 +13,8 @@ whose sizes have the same names. A file's declarations are often stale, and a si
    a name of its own, in the form that ONNX's inference uses for sizes that it makes up.
 6. No size is stated that would lead ONNX's inference to a false one (`Exposure.veiled`). Where fixed inputs do that,
    and a later node relies on the size, the true one is stated against it (`Exposure.corrections`).
+7. A branch that is added to a residual stream before a normalization gets names of its own too. A runtime that sees
+   equal shapes there may fuse the two into a slower kernel, and the source's shapes were often hidden from it.
 
 Notes for people also give each size its formula, and fill in what the outputs leave blank.
 """
@@ -85,6 +87,9 @@ class _Policy:
                 if key not in notes:
                     notes[key] = ValueInfoProto(type=type_proto(known, self._own_name if key[1] else self._name))
                 values[value] = notes[key]
+        for value in () if self._for_people else filter(_joins_residual, inner):
+            if value in values and not self._exposure.rests_on_file(value):
+                values[value] = ValueInfoProto(type=type_proto(self._known(value), lambda _: next(self._free_names)))
         return Declarations(values, outputs)
 
     def _known(self, value: Value) -> Type:
@@ -171,6 +176,15 @@ class _Policy:
         if size not in self._made_up:
             self._made_up[size] = self._name(size) or next(self._free_names)
         return self._made_up[size]
+
+
+def _joins_residual(value: Value) -> bool:
+    """Rule 7."""
+    total = next(iter(value.uses)) if len(value.uses) == 1 else None
+    if total is None or total.op != "Add" or len(shape := value.type.shape or ()) != 3 or Expr not in map(type, shape):
+        return False
+    is_normalized = any(reader.op in ("LayerNormalization", "ReduceMean") for reader in total.output.uses)
+    return is_normalized and all(operand.type.shape == shape for operand in total.operands)
 
 
 def _without_sizes(known: Type) -> Type:

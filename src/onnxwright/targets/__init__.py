@@ -1,7 +1,7 @@
 """The runtimes that a result can be made for. Each is a folder here, and so is the default, which stands for them all.
 
 - `table.toml` says what the runtime lacks, avoids, prefers and gets wrong, in the same keys as a user's table.
-- `behaviour.py`, if it is there, has what a table cannot say: `LOWERS`, `AVOIDS`, `VETOES` and `FUSIONS`.
+- `behaviour.py`, if it is there, has what a table cannot say: `LACKS`, `LOWERS`, `AVOIDS`, `VETOES` and `FUSIONS`.
 - `rules.py`, if it is there, has the runtime's own rewrites: `RULES`, and `FLOAT32_RULES` for a model that is not
   converted to another type. Both are in named groups that win or lose together. Without it, the default's apply.
 - `quantized.py`, if it is there, has the `FORMS` in which it runs quantized layers best.
@@ -59,8 +59,8 @@ def find_forms(target: Target) -> type[Forms]:
 def _facts(name: str) -> Target:
     """The target without its rules, which another target that includes it does not get."""
     target, behaviour = read_table(_FOLDERS[name] / "table.toml", _FACTS), _module(name, "behaviour")
-    for limit in behaviour.get("LOWERS", ()):
-        target = target.without(limit, is_fatal=False)
+    target = target.without(behaviour.get("LACKS", ()), is_fatal=True)
+    target = target.without(behaviour.get("LOWERS", ()), is_fatal=False)
     target = replace(target, avoids=Limits([*target.avoids, *behaviour.get("AVOIDS", ())]))
     vetoes, fusions = behaviour.get("VETOES", ()), behaviour.get("FUSIONS", ())
     return replace(target, name=name, vetoes=(*target.vetoes, *vetoes), fusions=(*target.fusions, *fusions))

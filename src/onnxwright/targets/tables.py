@@ -14,6 +14,7 @@ from onnxwright.build.nodes import suggest
 from onnxwright.errors import UsageError
 from onnxwright.limits import STATES, Limit, Limits
 from onnxwright.ops.schemas import LOWEST_RESULT_OPSET, NEWEST_OPSET, find_schema
+from onnxwright.rules import STANDARD
 from onnxwright.target import Costs, Defect, Idiom, Target
 
 if sys.version_info >= (3, 11):
@@ -29,7 +30,19 @@ _ELEM_TYPES = {name.lower(): number for name, number in TensorProto.DataType.ite
 _LEVELS = ("lacks", "lowers", "avoids")
 _SHORTHANDS = {"without": "operators", "operators": "all_but", "types": "types", "max_rank": "max_rank"}
 """Keys of the table, each with the key of the `[[lacks]]` entry that it stands for."""
-_KEYS = (*_SHORTHANDS, *_LEVELS, "opset", "includes", "allows", "prefers", "defects", "costs")
+_KEYS = (
+    *_SHORTHANDS,
+    *_LEVELS,
+    "opset",
+    "plain_names",
+    "named_sizes",
+    "skip",
+    "includes",
+    "allows",
+    "prefers",
+    "defects",
+    "costs",
+)
 _OPERATOR_KEYS = ("operators", "without", "all_but")
 """These also take an operator of another domain, as `domain::Name`."""
 _ENTRY_KEYS = ("operators", "all_but", "types", "max_rank", "from_opset", "to_opset", "where", "silent")
@@ -92,6 +105,9 @@ def read_table(path: Path, known: Mapping[str, Callable[[], Target]], base: Targ
         avoids=Limits([*lacks, *lowers, *avoids, *_joined(map(_inherited, included))]),
         allows=frozenset([*table.names("operators"), *table.names("allows", operators)]),
         opset=table.number("opset", LOWEST_RESULT_OPSET),
+        plain_names=table.flag("plain_names"),
+        named_sizes=table.flag("named_sizes"),
+        skip=frozenset(table.names("skip", [rule.name for rule in STANDARD])),
         prefers=frozenset(idioms),
         defects=frozenset(defects).union(*[other.defects for other in included]),
         costs=_costs(table, included[0].costs if included else Costs()),
@@ -114,10 +130,9 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _inherited(other: Target) -> Iterator[Limit]:
-    """A limit on the types of all tensors is left out, since no rewrite brings in a type unasked."""
     failing = set(other.lowers)
     for limit in other.avoids:
-        if limit.operators is not None or limit.types is None:
+        if not limit.bans_types:
             yield replace(limit, among=other.lowers) if limit in failing else limit
 
 

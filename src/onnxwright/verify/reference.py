@@ -71,11 +71,15 @@ class Reference:
         self.tolerance = max(self._tolerances.values(), default=0)
         cases = run_given(runner, given) if given else make_cases(builder, runner)
         self.cases = cases
-        self.feeds, self._outputs = [case.feeds for case in cases], [case.outputs for case in cases]
+        self.feeds, self.outputs = [case.feeds for case in cases], [case.outputs for case in cases]
         self._random = set(probes.random_nodes(self.model).values())
         self._seeded: dict[frozenset[str], list[dict[str, Any]]] = {}
         self._noises: dict[frozenset[str], list[dict[str, Gap]]] = {}
         self._deployed_source: dict[frozenset[str], list[_Outcome]] = {}
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self._random)
 
     def compare(self, path: Path, locate: bool = True) -> Verdict:
         """With `locate`, a failure names the first tensor that differs, which takes a further run of each model."""
@@ -129,7 +133,7 @@ class Reference:
 
     def disagreement(self, case: int, name: str, got: Any, index: Any = ()) -> str:
         """Empty if this is, up to rounding, what the source gives for an output, or for that index into it."""
-        want, tolerance = self._outputs[case][name], self._tolerances[name]
+        want, tolerance = self.outputs[case][name], self._tolerances[name]
         gap = measure(np.asarray(want[index]) if index else want, got)
         if not gap.exceeds(tolerance) or (not self._is_strict and gap.is_like(self._noise(frozenset())[case][name])):
             return ""
@@ -212,7 +216,7 @@ class Reference:
 
     def _expected(self, shared: frozenset[str]) -> list[dict[str, Any]]:
         if not self._random:
-            return self._outputs
+            return self.outputs
         if shared not in self._seeded:
             try:
                 self._seeded[shared] = list(self._run(self._path, self.model, shared))

@@ -21,7 +21,7 @@ _MAX_MESSAGE = 400
 
 
 class RunFailure(Exception):
-    """onnxruntime refuses a model or its inputs. Whose fault that is, the caller knows."""
+    """A runtime refuses a model or its inputs. Whose fault that is, the caller knows."""
 
     def __init__(self, error: Exception) -> None:
         message = " ".join(_NOISE.sub("", str(error)).split())

@@ -39,6 +39,7 @@ class Timing:
     threads: int = 1
     feeds: Sequence[Mapping[str, Any]] = field(default=(), repr=False, compare=False)
     """The arrays that `inputs` describes."""
+    runtime: str = "onnxruntime"
 
     @property
     def is_faster(self) -> bool:
@@ -58,6 +59,7 @@ class Timing:
     def __str__(self) -> str:
         times = f"latency {duration(self.before)} to {duration(self.after)}"
         ratio = f"ratio {self.ratio:.3f} +/- {self.noise:.3f}"
+        times += "" if self.runtime == "onnxruntime" else f" in {self.runtime}"
         return f"{times}, {ratio} ({self.verdict}), in {self.rounds} rounds on {printable(self.inputs)}"
 
 

@@ -1,4 +1,4 @@
-"""Raises a model to a later opset. docs/opsets.md lists what changes."""
+"""Takes a model to another opset. docs/opsets.md lists what changes."""
 
 from onnxwright.rules.opset.raising import can_raise, raise_opset
 

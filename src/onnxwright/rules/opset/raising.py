@@ -9,7 +9,7 @@ from onnx import FunctionProto, NodeProto, helper
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import BuildError, Declined, UsageError
 from onnxwright.ir import Header, Model, Node, Patch, Value
-from onnxwright.ops.schemas import NEWEST_OPSET, OLDEST_OPSET, find_schema, is_understood
+from onnxwright.ops.schemas import OLDEST_OPSET, find_schema, is_understood
 from onnxwright.rewrite import require
 from onnxwright.rules.cleanup.functions import InlineFunctions
 from onnxwright.rules.opset.respelling import Respelling
@@ -25,13 +25,9 @@ _RUNTIME_EXTRAS = ("LayerNormalization", "SimplifiedLayerNormalization")
 def raise_opset(builder: GraphBuilder, opset: int) -> None:
     """Commit one record, or raise `UsageError`. Local functions are inlined first if they are in the way."""
     model = builder.model
-    if type(opset) is not int or not is_understood(opset):
-        raise UsageError(f"the opset must be a number from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
-    if opset < model.opset:
-        raise UsageError(f"the model has opset {model.opset}, which cannot be lowered to {opset}")
     if 0 < model.opset < OLDEST_OPSET:
         raise UsageError(f"the model has opset {model.opset}; only those from {OLDEST_OPSET} on can be raised")
-    if opset == model.opset:
+    if opset <= model.opset:
         return
     try:
         patch = _patch(model, Respelling(model, opset, lambda: builder.inference))
@@ -63,7 +59,7 @@ def can_raise(model: Model, opset: int, target: Target) -> bool:
 
 
 def _patch(model: Model, op: Respelling) -> Patch:
-    functions = [_raised_function(function, op.new) for function in model.functions]
+    functions = [moved_function(function, op.new) for function in model.functions]
     live = _live_nodes(model)
     redirects: dict[Value, Value] = {}
     for node in reversed(live):
@@ -114,21 +110,27 @@ def _is_live_end(end: Node, live: dict[Node, None]) -> bool:
     return end.graph.owner is None or end.graph.owner in live
 
 
-def _raised_function(function: FunctionProto, opset: int) -> FunctionProto:
-    """Its nodes have no types, and may refer to its attributes. So it is only raised if they can stay as they are."""
-    raised = FunctionProto()
-    raised.CopyFrom(function)
-    for entry in raised.opset_import:
-        if not standard_domain(entry.domain) and entry.version < opset:
+def moved_function(function: FunctionProto, opset: int) -> FunctionProto:
+    """Its nodes have no types, and may refer to its attributes. So it only moves if they can stay as they are."""
+    moved = FunctionProto()
+    moved.CopyFrom(function)
+    for entry in moved.opset_import:
+        if not standard_domain(entry.domain):
             for node in _standard_nodes(function.node):
-                versions, _ = UPGRADES.get(node.op_type, ((), None))
-                if entry.version < OLDEST_OPSET or any(entry.version < version <= opset for version in versions):
+                if not _stays(node.op_type, entry.version, opset):
                     raise UsageError(
-                        f"cannot raise the {node.op_type} node {node.name or next(iter(node.output), '')!r} to opset "
+                        f"cannot take the {node.op_type} node {node.name or next(iter(node.output), '')!r} to opset "
                         f"{opset}: it is in the function {function.name!r}, which cannot be inlined"
                     )
             entry.version = opset
-    return raised
+    return moved
+
+
+def _stays(op_type: str, old: int, new: int) -> bool:
+    if new < old:
+        return find_schema(op_type, new) == find_schema(op_type, old)
+    versions, _ = UPGRADES.get(op_type, ((), None))
+    return old >= OLDEST_OPSET and not any(old < version <= new for version in versions)
 
 
 def _standard_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

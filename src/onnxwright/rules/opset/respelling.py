@@ -1,4 +1,4 @@
-"""The `op` that an upgrade makes nodes with: in the new opset, while the model is still in the old one."""
+"""The `op` that makes nodes in a new opset, while the model is still in the old one."""
 
 from __future__ import annotations
 
@@ -9,9 +9,20 @@ from typing import Any
 
 from onnxwright.build import NodeMaker, Operand
 from onnxwright.dim import Dim
-from onnxwright.ir import Graph, Model, Node, Tensor, Type, Value
-from onnxwright.ops.spelling import attribute
+from onnxwright.ir import Attributes, Graph, Model, Node, Tensor, Type, Value
+from onnxwright.ops.spelling import MOVED, attribute, input_index
 from onnxwright.shapes import Inference, constant_type
+
+
+def with_keywords(
+    op_type: str, inputs: Sequence[Value | None], attrs: Attributes, opset: int
+) -> tuple[list[Operand], dict[str, Any]]:
+    """A call with its parameters as keywords, which a node maker spells as its own opset does."""
+    places = {name: index for name in MOVED.get(op_type, ()) if (index := input_index(op_type, name, opset))}
+    moved = {name: inputs[index] for name, index in places.items() if index < len(inputs)}
+    if "axes" in moved and (axes := moved["axes"]) and axes.type.shape == (0,) and op_type != "Slice":
+        moved["axes"] = None
+    return [None if index in places.values() else value for index, value in enumerate(inputs)], {**attrs, **moved}
 
 
 class Respelling(NodeMaker):
@@ -26,7 +37,7 @@ class Respelling(NodeMaker):
         self._constants: dict[tuple[Graph, Hashable], Value] = {}
 
     def crosses(self, version: int) -> bool:
-        return self.old < version <= self.new
+        return min(self.old, self.new) < version <= max(self.old, self.new)
 
     def get(self, node: Node, name: str) -> Any:
         """An attribute, or its default in the old opset."""

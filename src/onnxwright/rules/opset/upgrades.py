@@ -17,7 +17,7 @@ from onnxwright.ir import Node, Value, dtype_of
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.spelling import MOVED
 from onnxwright.ops.traits import REDUCTIONS
-from onnxwright.rewrite import require
+from onnxwright.rewrite import Draft, require
 from onnxwright.rules.opset.respelling import Respelling
 
 Outputs: TypeAlias = Sequence[Value | None] | None
@@ -105,12 +105,16 @@ def _reshape_like(op: Respelling, flat: Value | None, x: Value | None) -> Value:
     shape = op.type_of(x).shape
     if shape is None:
         raise Declined("the rank of its input is not known, which matters below opset 14")
-    if not all(map(op.is_never_zero, shape)):
-        # A size of 0 copies the input's. So make all of those 0 if there are no elements.
-        column = op.Reshape(flat, [-1] + [1] * (len(shape) - 1))
-        any_elements = op.Cast(op.Cast(op.Size(x), to=TensorProto.BOOL), to=TensorProto.INT64)
-        flat = op.Tile(column, op.Expand(any_elements, [len(shape)]))
-    return op.Reshape(flat, op.Shape(x))
+    return op.Reshape(flat if all(map(op.is_never_zero, shape)) else emptied(op, flat, len(shape)), op.Shape(x))
+
+
+def emptied(op: Respelling | Draft, x: Value | None, rank: int) -> Value:
+    """The elements of `x` on so many axes, which all have the size 0 if there are none.
+
+    A `Reshape` that takes a size of 0 for a copy of the input's then gets it right.
+    """
+    any_elements = op.Cast(op.Cast(op.Size(x), to=TensorProto.BOOL), to=TensorProto.INT64)
+    return op.Tile(op.Reshape(x, [-1] + [1] * (rank - 1)), op.Expand(any_elements, [rank]))
 
 
 @_upgrades(BatchNormalization=(9, 14))

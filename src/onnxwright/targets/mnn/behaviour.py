@@ -15,4 +15,4 @@ def _slopes_off_channels(node: Node, opset: int) -> str | None:
 
 
 SLOPES_OFF_CHANNELS = Limit(frozenset({"PRelu"}), test=_slopes_off_channels, is_silent=True)
-LOWERS = (SLOPES_OFF_CHANNELS,)
+LACKS = (SLOPES_OFF_CHANNELS,)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import isinf
 
+from onnxwright.analysis.neighbours import comes_from
 from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
@@ -26,9 +27,37 @@ def _clips_at_infinity(node: Node, opset: int) -> str | None:
     return "a Clip with an infinite bound" if any(type(x) is float and isinf(x) for x in bounds) else None
 
 
-LOWERS = (
+def _skips_entries(node: Node, opset: int) -> str | None:
+    steps = parameter(node, "steps", opset)
+    return "a Slice with steps" if isinstance(steps, tuple) and set(steps) != {1} else None
+
+
+def _has_constant_batch(node: Node, opset: int) -> str | None:
+    """It does not know that the first axis of a constant is the batch."""
+    rank, shapes = len(node.output.type.shape or ()), [value.const.shape for value in node.operands if value.const]
+    is_misread = rank > 2 and any(len(shape) == rank and shape[0] > 1 for shape in shapes)
+    return f"{node.op} with a batch of constants" if is_misread else None
+
+
+def _has_third_operand(node: Node, opset: int) -> str | None:
+    return f"{node.op} of more than two tensors" if len(node.inputs) > 2 else None
+
+
+def _ends_hard_swish(node: Node) -> bool:
+    """The division in `x * Clip(x + 3, 0, 6) / 6`, without which the other three nodes stay apart."""
+    is_step = node.op in ("Div", "Mul") and any(value.const for value in node.operands)
+    return is_step and comes_from(node, "Mul", "Clip", "Add")
+
+
+FUSIONS = (_ends_hard_swish,)
+LACKS = (
     SLOPES_OFF_CHANNELS,
-    Limit(frozenset({"Gemm"}), test=_adds_no_plain_bias),
     Limit(frozenset({"LayerNormalization"}), test=_normalizes_several_axes, is_silent=True),
+    Limit(frozenset({"Max", "Min"}), test=_has_third_operand, is_silent=True),
+)
+LOWERS = (
+    Limit(frozenset({"Slice"}), test=_skips_entries),
+    Limit(frozenset({"Gemm"}), test=_adds_no_plain_bias),
     Limit(frozenset({"Clip"}), test=_clips_at_infinity),
+    Limit(frozenset({"Add", "Concat", "Div", "Mul", "Sub"}), test=_has_constant_batch, is_silent=True),
 )

@@ -141,9 +141,15 @@ def _is_curve_of_gelu(curve: Node) -> bool:
         return False
     is_halved = comes_from(product, "Mul")
     if curve.op == "Tanh":
-        return is_halved and comes_from(curve, "Mul", "Add", "Mul", "Pow")
+        return is_halved and (comes_from(curve, "Mul", "Add", "Mul", "Pow") or _has_factored_cubic(curve))
     last = only_reader(product.output)
     return comes_from(curve, "Div") and (is_halved or (last is not None and last.op == "Mul"))
+
+
+def _has_factored_cubic(curve: Node) -> bool:
+    """Whether the argument is arranged as `(x * a) * (x * b * x + 1)`."""
+    argument = made_by(curve.operand(), "Mul")
+    return argument is not None and comes_from(argument, "Mul") and comes_from(argument, "Add", "Mul", "Mul")
 
 
 def _transposes_operand(node: Node) -> bool:

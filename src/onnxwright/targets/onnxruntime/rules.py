@@ -9,9 +9,14 @@ from onnxwright.targets.onnxruntime.lifting import LiftConvolutions
 from onnxwright.targets.onnxruntime.nan_guards import move_guard_to_result
 from onnxwright.targets.onnxruntime.opset import RaiseOpsetForAttention
 from onnxwright.targets.onnxruntime.reductions import reduce_by_product, softmax_before_one_axis
+from onnxwright.targets.onnxruntime.residuals import sum_before_normalization
 from onnxwright.targets.onnxruntime.winograd import winograd_convolution
 
-RULES: dict[str, list[Rule]] = {**spellings.RULES, "opset 23": [RaiseOpsetForAttention()]}
+RULES: dict[str, list[Rule]] = {
+    **spellings.RULES,
+    "unfused residuals": [sum_before_normalization],
+    "opset 23": [RaiseOpsetForAttention()],
+}
 
 FLOAT32_RULES: dict[str, list[Rule]] = {
     "winograd": [winograd_convolution],

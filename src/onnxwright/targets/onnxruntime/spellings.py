@@ -18,23 +18,6 @@ from onnxwright.targets.onnxruntime.behaviour import QUANTIZED_THROUGH, moves_de
 
 
 @pattern(
-    "LayerNormalization(total := a + b, ...)",
-    "(total := a + b) - ReduceMean(total, ...)",
-    shared=True,
-    stage=Stage.TARGET,
-)
-def sum_before_normalization(op: Draft, total: Value, a: Value, b: Value) -> dict[Value, Value] | None:
-    """LayerNormalization(a + b) = LayerNormalization(Sum(a, b))
-
-    Where shapes are known to be equal, onnxruntime fuses the `Add` into `SkipLayerNormalization`, whose CPU kernel
-    takes seven times as long as the two nodes. Our results show such shapes where their sources did not.
-    """
-    if total.elem_type != TensorProto.FLOAT or total.rank != 3 or a.shape != b.shape:
-        return None
-    return {total: op.Sum(a, b)}
-
-
-@pattern(
     "(Add | Sub)((Mul | Div)(_, _), c)", "(Mul | Div)((Add | Sub)(_, _), c)", opset=9, rounds=True, stage=Stage.LATE
 )
 def affine_as_batch_norm(op: Draft, root: Node, c: Const) -> Value | None:
@@ -106,6 +89,5 @@ def requantize_moved_int8(
 RULES: dict[str, list[Rule]] = {
     "affine steps as normalizations": [affine_as_batch_norm],
     "means as pools": [mean_as_global_pool],
-    "unfused residuals": [sum_before_normalization],
     "": [empty_by_slicing, requantize_moved_int8, *detours.RULES],
 }

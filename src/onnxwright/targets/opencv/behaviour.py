@@ -31,7 +31,13 @@ def _broadcasts_vector(node: Node, opset: int) -> str | None:
     return "the broadcasting of a computed vector" if is_misread else None
 
 
+def _mirrors_no_image(node: Node, opset: int) -> str | None:
+    is_refused = node.attrs.get("mode", "constant") != "constant" and _rank(node) != 4
+    return "a Pad that mirrors or repeats outside rank 4" if is_refused else None
+
+
 LOWERS = (
+    Limit(frozenset({"Pad"}), test=_mirrors_no_image),
     SLOPES_OFF_CHANNELS,
     Limit(frozenset({"Unsqueeze"}), test=_adds_several_axes),
     Limit(frozenset({"Conv"}), test=_pads_one_axis_unevenly, is_silent=True),

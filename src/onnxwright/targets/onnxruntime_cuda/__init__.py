@@ -1,0 +1,1 @@
+"""The CUDA provider of onnxruntime."""

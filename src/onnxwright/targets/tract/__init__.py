@@ -1,0 +1,1 @@
+"""tract, from its Python package or as a Rust crate."""

@@ -1,0 +1,107 @@
+"""Results in OpenVINO, OpenCV and tract, each where its extra is installed."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from notation import build
+from support import random_feeds, run
+
+from onnxwright import Draft, Value, bisect, optimize, pattern
+from onnxwright.verify.other_runtimes import OtherRuntime
+from onnxwright.verify.runtime import RunFailure
+
+MODELS = Path(__file__).parents[1] / "models"
+RUNTIMES = ("openvino", "opencv", "tract")
+
+FORMS = """
+x: T[1,8,8,8]
+w: const T[8,8,1,1]
+v: const T[8,32,1,1]
+b: const T[8]
+t = Conv(x, w, b, kernel_shape=[1, 1])
+t = Reshape(Transpose(Reshape(t, [1, 2, 4, 8, 8]), perm=[0, 2, 1, 3, 4]), [1, 8, 8, 8])
+t = Mul(t, Div(Clip(Add(Conv(t, w, b, kernel_shape=[1, 1]), 3), 0, 6), 6))
+t = Reshape(Transpose(Reshape(t, [1, 8, 4, 2, 4, 2]), perm=[0, 1, 3, 5, 2, 4]), [1, 32, 4, 4])
+t = AveragePool(Pad(Conv(t, v, kernel_shape=[1, 1]), pads=[0, 0, 1, 1, 0, 0, 1, 1]), kernel_shape=[3, 3])
+y = Div(Clip(t, 0, 6), 6)
+""".strip()
+"""A channel shuffle, a squeeze-and-excitation gate, a pixel unshuffle and a padded pool."""
+
+
+def installed(name):
+    runtime = OtherRuntime(name)
+    if not runtime.is_installed:
+        pytest.skip(f"the extra {name} is not installed")
+    return runtime
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_the_default_result_is_right(name, tmp_path):
+    runtime, source = installed(name), build(FORMS, 13)
+    optimize(source).save(tmp_path / "result.onnx")
+    feeds = random_feeds(source)
+    np.testing.assert_allclose(runtime.load(tmp_path / "result.onnx").run(feeds)["y"], run(source, feeds)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.parametrize("model", ["gpt2.dynamo", "unet.raw"])
+def test_models_pass_the_check_in_their_target(name, model):
+    installed(name)
+    verdict = optimize(MODELS / f"{model}.onnx", target=name).check(sorted(MODELS.glob(f"{model}.feeds*.npz")))
+    assert verdict, verdict
+    assert f"in {name}, on 2 of them, it agrees" in str(verdict)
+
+
+def test_openvino_gets_what_it_misreads_in_other_words():
+    installed("openvino")
+    gate = "y = HardSigmoid(Conv(Relu(Gather(x, [2, 0, 3, 1], axis=1)), w), beta=0.0)"
+    verdict = optimize(build(f"x: T[1,4,3,3]\nw: const T[4,4,1,1]\n{gate}"), target="openvino").check()
+    assert verdict, verdict
+
+
+@pattern("Concat(Slice(x, ...), Slice(x, ...), axis=1)")
+def careless_rotation(op: Draft, x: Value) -> Value:
+    """It is right by the standard, and gets past the limits that would stop it."""
+    op.target = op.target.permissive()
+    return op.Gather(x, [1, 2, 3, 0], axis=1)
+
+
+def test_the_check_and_bisect_find_the_record_that_the_runtime_gets_wrong(tmp_path):
+    installed("openvino")
+    source = build(
+        "x: T[1,4,3,3]\nw: const T[4,4,1,1]\n"
+        "y = Conv(Concat(Slice(x, [1], [4], [1]), Slice(x, [0], [1], [1]), axis=1), w)"
+    )
+    skip = ["LowerUnsupported", "FoldChannelOrderIntoConv", "SlicesToSplit"]
+    result = optimize(source, target="openvino", extra_patterns=[careless_rotation], skip=skip)
+    verdict = result.check(random_feeds(source))
+    assert verdict.problem.startswith("in openvino, the output 'y'")
+    result.save_log(tmp_path / "log")
+    culprit = bisect(source, tmp_path / "log", inputs=random_feeds(source))
+    assert verdict.culprit.step.pattern == culprit.step.pattern == "CarelessRotation"
+
+
+def test_bench_uses_the_target():
+    installed("opencv")
+    timing = optimize(build(FORMS, 13), target="opencv").bench(seconds=0)
+    assert timing.runtime == "opencv"
+    assert " in opencv, ratio" in str(timing)
+
+
+def test_a_refusal_and_a_crash_are_failures(tmp_path):
+    runtime = installed("tract")
+    onnx.save(build("x: T[2,2]\ny = Det(x)"), tmp_path / "model.onnx")
+    with pytest.raises(RunFailure, match="Det"):
+        runtime.load(tmp_path / "model.onnx")
+    onnx.save(build("x: T[2,2]\ny = Neg(x)"), tmp_path / "model.onnx")
+    runner = runtime.load(tmp_path / "model.onnx")
+    runner._process.kill()
+    with pytest.raises(RunFailure, match="it crashed"):
+        runner.run({"x": np.ones((2, 2), np.float32)})
+
+
+def test_the_check_says_where_it_did_not_run():
+    verdict = optimize(build("x: T[2]\ny = Neg(x)"), target="ncnn").check()
+    assert verdict.notes == ["it ran in onnxruntime, and not in ncnn"]
