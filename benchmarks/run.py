@@ -13,7 +13,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The peers' processes inhe
 
 from optimizers import TOOLS
 
-SECTIONS = ("optimizers", "shapes", "authoring", "features", "plan", "layout", "scale")
+SECTIONS = ("optimizers", "shapes", "authoring", "features", "plan", "layout", "scale", "quantizers")
 
 
 def main():

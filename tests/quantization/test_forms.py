@@ -205,6 +205,20 @@ def test_the_worst_activations_do_not_saturate(calibrated):
     assert error(model, made, [{"x": x}]) < 0.02
 
 
+@pytest.mark.parametrize("target", ["onnxruntime", None])
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (6, 1), (32, 1), (12, 2), (12, 4), (12, 12)])
+def test_the_worst_pixels_do_not_saturate(channels, groups, target, tmp_path):
+    """Large weights stand where only a kernel that pairs them otherwise than by channel would add two of them."""
+    text = f"""g (float[n, {channels}, 9, 9] x) => (float[n, 24, 7, 7] y) {{
+        a = Conv<group={groups}>(x, w)  y = Sqrt(a) }}"""
+    weight = np.full((24, channels // groups, 3, 3), 0.1)
+    weight[:, ::2] = 1
+    model, data = network(text, w=weight), [{"x": np.ones((1, channels, 9, 9), np.float32)}] * 4
+    made = optimize(model, dtype="int8", target=target, calibration=data).to_onnx()
+    assert "QLinearConv" in deployed_operators(made, tmp_path)
+    assert error(model, made, data) < 0.005
+
+
 def test_a_large_row_does_not_drown_the_others():
     model = product((64, 40))
     x = items(model, 1)[0]["x"]

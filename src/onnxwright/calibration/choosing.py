@@ -58,6 +58,7 @@ class Calibration:
         layers = {layer.key: choice for options in chosen for layer, choice in options.items()}
         return Choices(layers, {value.name: grid for value, grid in self._grids.items()})
 
+    @np.errstate(all="ignore")
     def _balance(self, progress: Callable[[float], None]) -> None:
         weights = find_weights(self._builder.model)
         readers = self._readers(weights)
@@ -80,8 +81,9 @@ class Calibration:
         """An activation that has no integer form, such as HardSwish, takes two conversions between two convolutions."""
         layers = [layer for layer in work if layer.kind is Kind.CONVOLUTION]
         made = {(clamp or node).output for node, clamp in Region(self._builder.graph, layers).nodes.items()}
-        _, *converted = {layer.x: sizes[layer.x] for layer in layers if layer.x not in made}.values() or [0]
-        least = max(_CONVOLUTIONAL * sum(work.values()), self._forms.conversion_cost * sum(converted))
+        entries = list(dict.fromkeys(layer.x for layer in layers if layer.x not in made))
+        converted = sum(sizes[x] for x in entries[1:])  # The first is the network's input, and interrupts nothing.
+        least = max(_CONVOLUTIONAL * sum(work.values()), self._forms.conversion_cost * converted)
         return sum(work[layer] for layer in layers) >= least
 
     def _may_have_grid(self, layer: Layer) -> bool:
@@ -89,6 +91,7 @@ class Calibration:
             return self._is_convolutional and not gives_output(layer)
         return not self._forms.scales_at_run_time and 8 in self._bits
 
+    @np.errstate(all="ignore")
     def _choose(self, progress: Callable[[float], None]) -> None:
         owners = {layer: weight for weight in self.weights for layer in weight.layers}
         readers = self._readers(self.weights)
@@ -151,5 +154,4 @@ class Calibration:
     def _sweep(self, wanted: Collection[Value], progress: Callable[[float], None]) -> Iterator[tuple[Value, Column]]:
         for done, found in enumerate(sweep(self._builder, self._items.columns, wanted, self._shelf)):
             progress(done / len(wanted))
-            with np.errstate(all="ignore"):
-                yield found
+            yield found
