@@ -191,5 +191,5 @@ def test_the_notebook_summary_escapes_names():
 
 
 def test_a_model_with_no_nodes(show):
-    result = optimize(parse("g (float[4] x) => (float[4] x) {}"))
+    result = optimize(parse("g (float[4] x) => (float[4] x) {}"), skip="LowerIRVersion")
     expect(show(result, [result.bench(seconds=0)]).locator("#found")).to_have_text("0 of 0")

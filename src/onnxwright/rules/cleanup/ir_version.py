@@ -12,7 +12,7 @@ class LowerIRVersion:
     """The IR version becomes the lowest that the contents need, since runtimes refuse a newer one than they know"""
 
     name = "LowerIRVersion"
-    stage = Stage.MAIN
+    stage = Stage.LATE
 
     def run(self, builder: GraphBuilder) -> bool:
         model = builder.model
