@@ -172,6 +172,16 @@ def _source_overflows(mismatch):
     )
 
 
+def _range_is_not_finite(mismatch):
+    """ONNX's definition of `DynamicQuantizeLinear` then casts NaN to an integer, for which it gives no result."""
+    name = "DynamicQuantizeLinear"
+    return (
+        mismatch.has_wrong_values
+        and name not in operators(mismatch.trial.result)
+        and any(node.op_type == name and not np.isfinite(read).all() for node, read, _ in mismatch.steps())
+    )
+
+
 def _infinity_meets_float16(mismatch):
     """A weight that rounds to 0 makes NaN of it. That loss is what `dtype=` asks for."""
     trial = mismatch.trial
@@ -212,6 +222,7 @@ EXCUSES = {
     "stale notes mislead the runtime on the source": _source_is_misled_by_notes,
     "NaN reaches an operator that picks the largest element": _nan_meets_a_choice,
     "the source overflows": _source_overflows,
+    "a lowered DynamicQuantizeLinear gets NaN or an infinity": _range_is_not_finite,
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,
