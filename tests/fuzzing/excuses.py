@@ -163,7 +163,17 @@ def _padded_pools(model):
 
 def _source_overflows(mismatch):
     """It sums or squares huge numbers, such as a `Clip` makes of infinities. Another order may stay finite."""
-    overflowing = {"AveragePool", "Conv", "Gemm", "MatMul", "Mul", "Pow", "ReduceMean", "ReduceSum"}
+    overflowing = {
+        "AveragePool",
+        "BatchNormalization",
+        "Conv",
+        "Gemm",
+        "MatMul",
+        "Mul",
+        "Pow",
+        "ReduceMean",
+        "ReduceSum",
+    }
     return mismatch.has_wrong_values and any(
         any((np.isfinite(array) & (abs(array) > np.finfo(array.dtype).max ** 0.5)).any() for array in read)
         and not all(np.isfinite(array).all() for array in written)
