@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from networks import items, language_model, mlp, residual_network, stored
+from networks import items, language_model, mlp, network, residual_network, stored
 from onnx import numpy_helper
 
 import onnxwright
 from onnxwright import optimize, pattern
 from onnxwright.cli import main
-from onnxwright.errors import ReplayError
+from onnxwright.errors import CheckError, ReplayError
 
 
 @pytest.fixture(autouse=True)
@@ -84,12 +84,38 @@ def test_the_check_passes_a_sound_result_and_says_how(dtype, target):
     assert not result.check(tolerance=1e-3)
 
 
+def with_wrong_scale(model, layer, factor):
+    name = [node.input[2] for node in model.graph.node if node.op_type == "DynamicQuantizeMatMul"][layer]
+    scale = next(tensor for tensor in model.graph.initializer if tensor.name == name)
+    scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * factor, name))
+    return model
+
+
 def test_the_check_catches_a_wrong_scale():
-    made = optimize("mlp.onnx", dtype="int8", target="onnxruntime").to_onnx()
-    name = next(node.input[2] for node in made.graph.node if node.op_type == "DynamicQuantizeMatMul")
-    scale = next(tensor for tensor in made.graph.initializer if tensor.name == name)
-    scale.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scale) * 2, name))
+    made = with_wrong_scale(optimize("mlp.onnx", dtype="int8", target="onnxruntime").to_onnx(), 0, 2)
     assert "the output 'y' has an error of" in onnxwright.check("mlp.onnx", made).problem
+
+
+def test_made_inputs_on_which_the_source_is_sensitive_fail_no_good_result_and_hide_no_fault():
+    """As a language model is beside a random cache, this one is sensitive unless its batch is 3."""
+    text = """g (float[n, s, 64] x) => (float[n, s, 64] y) <int64 three = {3}, float low = {1}, float high = {50}> {
+        batch = Shape<end=1>(x)  calm = Equal(batch, three)  gain = Where(calm, low, high)
+        p = MatMul(x, first)  m = Mul(p, gain)  t = Sin(m)  y = MatMul(t, last) }"""
+    source = network(text, first=(64, 64), last=(64, 64))
+    result = optimize(source, dtype="int8", target="onnxruntime")
+    for verdict in (result.check(), onnxwright.check(source, result.to_onnx())):
+        assert verdict
+        assert "1 of 1 outputs are past the tolerance" in str(verdict)
+    assert not result.check(tolerance=0.2)
+    assert not result.check(inputs=items(source, 2))
+    assert not onnxwright.check(source, with_wrong_scale(result.to_onnx(), -1, 1.35))
+
+
+def test_a_source_that_is_too_sensitive_on_all_made_inputs_is_not_judged():
+    text = "g (float[n, 64] x) => (float[n, 64] y) { p = MatMul(x, w)  y = Sin(p) }"
+    source = network(text, w=np.random.default_rng(0).normal(0, 100, (64, 64)))
+    with pytest.raises(CheckError, match="too sensitive"):
+        optimize(source, dtype="int8", target="onnxruntime").check()
 
 
 @pattern("Tanh(x)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf, prod
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from onnxwright.ops.element_types import FLOATS
 from onnxwright.verify.cases import describe
 from onnxwright.verify.closeness import count_values
 from onnxwright.verify.interface import false_declaration, interface_difference
-from onnxwright.verify.loss import distance, relative_error
+from onnxwright.verify.loss import Distance, distance, relative_error
 from onnxwright.verify.reference import Reference
 from onnxwright.verify.runtime import RunFailure
 from onnxwright.verify.verdict import Verdict
@@ -22,6 +23,8 @@ from onnxwright.verify.verdict import Verdict
 TOLERANCES = {8: 0.2, 4: 0.4}
 """By the bits of the weights. Trained models tend to lose less than half of that, and a wrong weight far more."""
 
+_NOISE_MARGIN = 2
+"""A result also rounds activations: a language model loses up to 1.5 times what its rounded weights alone do."""
 _BITS: dict[int, int] = {TensorProto.INT8: 8, TensorProto.UINT8: 8, TensorProto.INT4: 4, TensorProto.UINT4: 4}
 
 
@@ -50,6 +53,7 @@ class Lossy:
 
     def __init__(self, reference: Reference, tolerance: float | None) -> None:
         self._reference, self._tolerance = reference, tolerance
+        self._noises: dict[int, dict[str, list[float]]] = {}
 
     def compare(self, path: Path, locate: bool = True) -> Verdict:
         reference, model = self._reference, serde.load(path)
@@ -58,6 +62,7 @@ class Lossy:
             return reference.compare(path, locate)
         tolerance = TOLERANCES[bits] if self._tolerance is None else self._tolerance
         inputs, largest = list(map(describe, reference.feeds)), 0.0
+        sensitive: set[str] = set()
         notes = [
             "the result is quantized: the error is the 2-norm of an output's difference, over that of the source's"
         ]
@@ -71,12 +76,41 @@ class Lossy:
                 if problem := false_declaration(reference.model.graph, model.graph, found):
                     return Verdict(problem, inputs, values, inf, tolerance)
             for name in runs[0][0]:
-                loss = relative_error(distance(wanted[name], found[name]) for wanted, found in runs)
-                if loss > tolerance:
+                distances = [distance(wanted[name], found[name]) for wanted, found in runs]
+                loss = relative_error(distances)
+                if loss > tolerance and self._is_like_noise(name, distances, bits):
+                    sensitive.add(name)
+                elif loss > tolerance:
                     problem = f"{setting}the output {name!r} has an error of {loss:.2g} (tolerance {tolerance:.2g})"
                     hints = [] if reference.is_given else ["a quantized model is best judged on real --inputs"]
                     return Verdict(problem, inputs, values, loss, tolerance, [*notes, *hints])
-                largest = max(largest, loss)
+                else:
+                    largest = max(largest, loss)
         if not values:
             raise CheckError("nothing was compared: the source's outputs are empty or not finite on these inputs")
+        if sensitive:
+            notes.append(
+                f"{len(sensitive)} of {len(runs[0][0])} outputs are past the tolerance, but on these made inputs the "
+                "source itself is that sensitive to rounded weights; give real --inputs to measure their loss"
+            )
         return Verdict("", inputs, values, largest, tolerance, notes)
+
+    def _is_like_noise(self, name: str, distances: Sequence[Distance], bits: int) -> bool:
+        """Made inputs, such as a random cache, can make a model so sensitive that no quantized one would pass.
+
+        Each set of inputs gets an allowance of its own, so that a sensitive set hides no fault that another shows.
+        """
+        if self._tolerance is not None or self._reference.is_given:
+            return False
+        if bits not in self._noises:
+            runs = self._reference.run_rounded(TensorProto.INT4 if bits == 4 else TensorProto.INT8)
+            self._noises[bits] = {
+                output: [relative_error([distance(wanted[output], found[output])]) for wanted, found in runs]
+                for output in runs[0][0]
+            }
+        if all(_NOISE_MARGIN * min(noises) >= 1 for noises in self._noises[bits].values()):  # Zeros would pass.
+            raise CheckError("the source is too sensitive to rounded weights to compare on made inputs; give --inputs")
+        noises = [noise if noise < inf else 0 for noise in self._noises[bits][name]]
+        allowed = [max(TOLERANCES[bits], _NOISE_MARGIN * noise) for noise in noises]
+        scaled = [Distance(each.difference / limit**2, each.source) for each, limit in zip(distances, allowed)]
+        return relative_error(scaled) <= 1

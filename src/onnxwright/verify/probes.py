@@ -10,7 +10,8 @@ from onnx import NodeProto, TensorProto, ValueInfoProto
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Node, Patch, Value, attributes, commit
 from onnxwright.ops.folding import is_random
-from onnxwright.ops.recipes import Recipe
+from onnxwright.ops.recipes.algebra import cast, derive
+from onnxwright.ops.traits import PRODUCTS
 from onnxwright.rewrite import Engine
 from onnxwright.rules.cleanup.constants import ConstantToInitializer
 from onnxwright.rules.cleanup.functions import InlineFunctions
@@ -18,9 +19,10 @@ from onnxwright.serde.protos import find_all
 from onnxwright.serde.strings import to_bytes
 
 _EXACT_IN_FLOAT32 = 1 << 24
-_CAST_OPSET = 13
 _SETTINGS = 32
 """The bytes of the largest constant that is taken for a setting, and not for a weight."""
+_STEPS: dict[int, int] = {TensorProto.INT8: 63, TensorProto.INT4: 15}
+"""From 0 to a channel's largest weight. That loses about as much as 8 bits that must not saturate, or 4 in blocks."""
 
 
 def random_nodes(model: Model) -> dict[Node, str]:
@@ -54,9 +56,14 @@ def round_weights(model: Model, elem_type: int) -> None:
     """To a coarser type and back. Smaller constants stay, since they may be limits, scales or sizes."""
     Engine(GraphBuilder(model), [ConstantToInitializer()], exact=True).run()
     for value in model.values.values():
-        if value.const is not None and value.const.elem_type == TensorProto.FLOAT and value.const.nbytes > _SETTINGS:
-            for to in (elem_type, TensorProto.FLOAT):
-                value.const = Recipe("Cast", attributes({"to": to}), _CAST_OPSET, [value.const], 1, 0)
+        if (weight := value.const) is None or weight.elem_type != TensorProto.FLOAT or weight.nbytes <= _SETTINGS:
+            continue
+        if elem_type not in _STEPS:
+            value.const = cast(cast(weight, elem_type), TensorProto.FLOAT)
+        elif len(weight.shape) > 1 and any(use.op in (*PRODUCTS, "Gather", "Transpose") for use in value.uses):
+            peaks = derive("Max", derive("ReduceMax", derive("Abs", weight), [0]), 1e-30)  # A channel may be all 0.
+            step = derive("Div", peaks, _STEPS[elem_type])
+            value.const = derive("Mul", derive("Round", derive("Div", weight, step)), step)
 
 
 def expose(model: Model, names: Iterable[str]) -> None:

@@ -144,6 +144,11 @@ class Reference:
         shared = frozenset(self._random.intersection(probes.random_nodes(model).values()))
         return list(zip(self._expected(shared), self._run(path, model, shared, optimized=optimized)))
 
+    def run_rounded(self, elem_type: int) -> list[tuple[Feeds, Feeds]]:
+        """As `run_beside`, for the source itself with its weights rounded to a type."""
+        shared = frozenset(self._random)
+        return list(zip(self._expected(shared), self._run(self._path, self.model, shared, rounded_to=elem_type)))
+
     def _compare_deployed(
         self, path: Path, model: LoadedModel, shared: frozenset[str], notes: list[str]
     ) -> Verdict | None:
