@@ -9,7 +9,7 @@ from onnxwright.analysis.neighbours import made_by
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import symbol_name
 from onnxwright.ir import Header, Node, Patch, Value
-from onnxwright.rewrite import Draft, Rule, Stage, pattern
+from onnxwright.rewrite import Draft, Rule, Stage, pattern, require
 from onnxwright.serde.types import dimension_names, dimensions
 from onnxwright.shapes.declared import input_types
 from onnxwright.targets.default import rules as default
@@ -62,6 +62,7 @@ def show_equal_sizes(op: Draft, root: Node, a: Value, b: Value, axis: int) -> Va
     if not axes or not made_by(enlarged, *_ENLARGING):
         return None
     cut = op.Slice(enlarged, starts=[0] * len(axes), ends=op.Gather(op.Shape(skip), axes), axes=axes)
+    require(cut.shape != enlarged.shape, "the slice would provably take everything, and be removed again")
     return op.rebuild(root, *[cut if value is enlarged else value for value in root.inputs])
 
 
