@@ -205,3 +205,11 @@ def test_a_fault_in_a_shape_rule_is_raised_under_test(monkeypatch):
 
 def test_a_rule_that_has_gone_can_still_be_skipped():
     assert "MoveSignIntoTable" not in optimize(build("x: T[2]\ny = Relu(x)"), skip="MoveSignToFactor").report
+
+
+@pytest.mark.parametrize("mode", [-1, 1, 2])
+def test_a_pool_rounds_up_only_if_its_mode_is_one(mode):
+    pool = f"kernel_shape=[3], strides=[2], ceil_mode={mode}"
+    source = build(f"x: T[1,1,6]\nw: const T[1,1,6]\ny = Add(MaxPool(x, {pool}), MaxPool(w, {pool}))")
+    feeds = random_feeds(source)
+    np.testing.assert_array_equal(run(optimize(source).to_onnx(), feeds)[0], run(source, feeds)[0], strict=True)

@@ -41,7 +41,7 @@ def _pooled(call: Call, size: Dim, window: Window) -> Dim:
         is_disputed = window.dilation != 1 or (call.attrs.get("ceil_mode") and not call.proves_ge(window.reach, stride))
         return call.fresh() if is_disputed else dims.ceil_div(size, stride)
     room = size + window.before + window.after - window.reach
-    if call.attrs.get("ceil_mode"):
+    if call.attrs.get("ceil_mode") == 1:  # onnx and onnxruntime take any other number for 0.
         if call.attrs.get("auto_pad") == "VALID" and stride > 1:
             return call.fresh()  # The specification ignores the mode here, and onnxruntime does not.
         # A last window that would start in the padding is left out.

@@ -72,7 +72,8 @@ def windows(
             before, after = (pads[axis], pads[rank + axis]) if pads and auto_pad != "VALID" else (0, 0)
         room = before + length + after - span
         count = room // stride + 1
-        if ceil_mode and room % stride and count * stride < before + length:  # no window starts in the end padding
+        # No window starts in the end padding.
+        if ceil_mode == 1 and room % stride and count * stride < before + length:
             count += 1
         if count < 0:
             raise ValueError(f"a window of {span} does not fit an axis of {length}")
