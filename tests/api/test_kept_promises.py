@@ -1,5 +1,8 @@
 """Valid models on which an option, or a rule of our own, once cost a value or the run."""
 
+import cProfile
+import pstats
+
 import numpy as np
 import onnxruntime as ort
 import pytest
@@ -213,3 +216,26 @@ def test_a_pool_rounds_up_only_if_its_mode_is_one(mode):
     source = build(f"x: T[1,1,6]\nw: const T[1,1,6]\ny = Add(MaxPool(x, {pool}), MaxPool(w, {pool}))")
     feeds = random_feeds(source)
     np.testing.assert_array_equal(run(optimize(source).to_onnx(), feeds)[0], run(source, feeds)[0], strict=True)
+
+
+def joined_images(count):
+    """Each `Concat` tells that three more sizes are equal to the earlier ones."""
+    inputs = "".join(f"x{i}: T[n{i},c{i},h{i},w{i}]\n" for i in range(count + 1))
+    return inputs + "y = " + "Concat(" * count + "x0" + "".join(f", x{i + 1}, axis=1)" for i in range(count))
+
+
+def swapped_sizes(count):
+    steps = "".join(f"x{i + 1} = Tanh(Reshape(x{i}, Gather(Shape(x{i}), [1, 0])))\n" for i in range(4 * count))
+    return f"x0: T[n,m]\n{steps}y = Neg(x{4 * count})"
+
+
+@pytest.mark.parametrize("chain", [joined_images, swapped_sizes])
+def test_proving_takes_no_more_than_quadratic_work_along_a_chain(chain):
+    def calls(count):
+        source = build(chain(count))
+        with cProfile.Profile() as profile:
+            optimize(source)
+        return pstats.Stats(profile).total_calls
+
+    calls(2)  # The first run also imports and compiles.
+    assert calls(16) < 4 * calls(8)
