@@ -61,6 +61,18 @@ def test_openvino_gets_what_it_misreads_in_other_words():
     assert verdict, verdict
 
 
+def test_opencv_gets_a_bias_as_a_vector():
+    installed("opencv")
+    source = build("x: T[1,6,8]\nw: const T[8,4]\nb: const T[1,1,4]\ny = Add(MatMul(x, w), b)")
+    assert not optimize(source, target="opencv", skip="LowerUnsupported").check()
+    assert optimize(source, target="opencv").check()
+
+
+def test_opencv_keeps_the_lookup_that_the_default_has():
+    source = build("x: int32[4,1]\nw: const T[3,5]\ny = MatMul(Cast(Equal(x, int32([0, 1, 2])), to=T), w)")
+    assert "Gather" in optimize(source, target="opencv").operators_after
+
+
 @pattern("Concat(Slice(x, ...), Slice(x, ...), axis=1)")
 def careless_rotation(op: Draft, x: Value) -> Value:
     """It is right by the standard, and gets past the limits that would stop it."""

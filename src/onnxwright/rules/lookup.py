@@ -67,7 +67,7 @@ def _look_up(op: Draft, table: Value, transposed: int | None, ids: Value, bias: 
     count = _row_count(table, transposed)
     rows = op.Transpose(table, perm=[1, 0]) if transposed else table
     rows = op.Concat(rows, np.zeros((1, rows.tensor.shape[1]), dtype_of(table.elem_type)), axis=0)
-    if op.opset >= 12:
+    if op.opset >= 12 and not op.target.lowers.objection("Clip", op.opset, TensorProto.INT32):
         indices = op.Clip(op.Cast(ids, to=TensorProto.INT64) if ids.elem_type not in INDEX_TYPES else ids, -1, count)
     else:  # `Clip` takes only floats. Rounding keeps the order, and every id in range.
         indices = op.Cast(op.Clip(op.Cast(ids, to=TensorProto.FLOAT), -1, count), to=TensorProto.INT64)

@@ -27,6 +27,13 @@ def _gemm(op: Draft, node: Node, a: Value, b: Value, bias: Value | None = None) 
     return op.Add(y, scaled(bias, "beta")) if bias and op.get(node, "beta") else y
 
 
+@decomposes("Add")
+def _bias_as_vector(op: Draft, node: Node, a: Value, b: Value) -> Value | None:
+    x, bias = (b, a) if a.const else (a, b)
+    is_row = bias.const is not None and 1 < bias.rank <= x.rank and set(bias.shape[:-1]) == {1}
+    return op.Add(x, op.Reshape(bias, [-1])) if is_row else None
+
+
 @decomposes("Conv", "ConvTranspose")
 def _with_kernel_shape(op: Draft, node: Node, x: Value, weights: Value, *_: Value | None) -> Value | None:
     is_missing = "kernel_shape" not in node.attrs and all(isinstance(size, int) for size in weights.shape)

@@ -1,7 +1,8 @@
-"""The calls that OpenCV 4 gets wrong or refuses, beyond those in its table."""
+"""The calls that OpenCV gets wrong or refuses, beyond those in its table."""
 
 from __future__ import annotations
 
+from onnxwright.analysis.neighbours import comes_from
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS
@@ -36,7 +37,15 @@ def _mirrors_no_image(node: Node, opset: int) -> str | None:
     return "a Pad that mirrors or repeats outside rank 4" if is_refused else None
 
 
+def _adds_bias_of_high_rank(node: Node, opset: int) -> str | None:
+    """Version 5 merges the two into a `Gemm`, which then refuses the bias. The other limits are those of version 4."""
+    shapes = [value.const.shape for value in node.operands if value.const]
+    is_refused = any(len(shape) > 2 and set(shape[:-1]) == {1} for shape in shapes) and comes_from(node, "MatMul")
+    return "a MatMul whose bias has more than two axes" if is_refused else None
+
+
 LOWERS = (
+    Limit(frozenset({"Add"}), test=_adds_bias_of_high_rank),
     Limit(frozenset({"Pad"}), test=_mirrors_no_image),
     SLOPES_OFF_CHANNELS,
     Limit(frozenset({"Unsqueeze"}), test=_adds_several_axes),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from copy import deepcopy
 
+from onnx import TensorProto
+
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import symbol_name
@@ -66,8 +68,21 @@ def show_equal_sizes(op: Draft, root: Node, a: Value, b: Value, axis: int) -> Va
     return op.rebuild(root, *[cut if value is enlarged else value for value in root.inputs])
 
 
+@pattern("Range(0, limit, 1)", opset=12, stage=Stage.SETTLED)
+def length_from_limit(op: Draft, root: Node, limit: Value) -> dict[Value, Value] | None:
+    """The length of Range(0, n) = Max(n, 0), where n depends on data
+
+    tract takes that length for a symbol, and fails if it evaluates the symbol before the `Range` has run.
+    """
+    if limit.type.values or limit.elem_type != TensorProto.INT64:
+        return None
+    picks = (node.output for node in root.graph.ordered() if node.op == "Gather")
+    lengths = [size for size in picks if size.type.shape == () and size.type.values == root.output.shape]
+    return dict.fromkeys(lengths, op.Max(limit, 0)) or None
+
+
 RULES: dict[str, list[Rule]] = {
     **default.RULES,
-    "": [*default.RULES[""], NameOpenSizes(), show_equal_sizes],
+    "": [*default.RULES[""], NameOpenSizes(), show_equal_sizes, length_from_limit],
     "opset 14": [RAISE_OPSET],
 }
