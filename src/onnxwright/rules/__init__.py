@@ -95,5 +95,7 @@ SUCCESSORS: dict[str, tuple[str, ...]] = {
     "MoveSignToFactor": ("MoveSignIntoTable",),
     "SelectBeforeActivation": ("ComputeOnlyWhatIsRead",),
     "SelectRowsFirst": ("ComputeOnlyWhatIsRead",),
+    **dict.fromkeys(("GatherOfSlice", "InlineShortLoop", "InvertComparison", "MergeComparisons"), ()),
+    **dict.fromkeys(("PowerAsRoot", "SwapMatmulOperands", "TransposeOfGemm"), ()),
 }
-"""Names that `skip` has taken in a release, each with the rules that do its work now."""
+"""Rules of earlier releases, which `skip` still accepts, each with the rules that have taken its place, if any."""

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.affine import MAX_CHANNELS
-from onnxwright.analysis.neighbours import made_by, read_by, squared
+from onnxwright.analysis.neighbours import read_by
 from onnxwright.analysis.parameters import scalar
 from onnxwright.ir import dtype_of
 from onnxwright.ops.element_types import IEEE_FLOATS, epsilon
@@ -92,22 +92,6 @@ def divide_by_reciprocal(op: Draft, root: Node, a: Value, b: Value) -> Value:
     """a * (1 / b) = a / b"""
     require(b.elem_type in IEEE_FLOATS, "integer division truncates")
     return op.Div(a, b)
-
-
-def _is_sum_of_squares(value: Value | None, depth: int = 4) -> bool:
-    node = made_by(value, "Add", "Mul", "Pow", "ReduceMean", "ReduceSum")
-    if node is None or not depth:
-        return value is not None and (scalar(value) or 0) > 0
-    if squared(node) or node.op == "Pow":
-        return squared(node) is not None
-    return all(_is_sum_of_squares(term, depth - 1) for term in node.inputs[: 1 if "Reduce" in node.op else 2])
-
-
-@pattern("v ** 0.5 | a * v ** -0.5", opset=7, rounds=True)
-def power_as_root(op: Draft, root: Node, v: Value, a: Value | None) -> Value:
-    """Pow(v, 0.5) = Sqrt(v) and a * Pow(v, -0.5) = a / Sqrt(v), where v is a sum of squares"""
-    require(v.elem_type in IEEE_FLOATS and _is_sum_of_squares(v), "the base may be -inf, whose power is not NaN")
-    return op.Sqrt(v) if a is None else op.Div(a, op.Sqrt(v))
 
 
 @pattern("(Mul | Div)(ReduceSum(x, ..., axes=axes, keepdims=keep), c)", opset=7, rounds=True)

@@ -1,4 +1,4 @@
-"""Comparisons, choices and clamps."""
+"""`Where`, and the operators that keep a number between bounds."""
 
 from __future__ import annotations
 
@@ -7,10 +7,7 @@ from math import inf
 from onnxwright.analysis.clamps import read_clamp
 from onnxwright.analysis.parameters import elements
 from onnxwright.ops.element_types import INTEGERS, UP_TO_FLOAT32
-from onnxwright.ops.traits import any_of
 from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
-
-_OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "LessOrEqual": "Greater", "GreaterOrEqual": "Less"}
 
 
 @pattern("Where(Not(p), a, b)", flips_zero=True)
@@ -31,19 +28,6 @@ def remove_decided_where(op: Draft, root: Node, p: Const, a: Value, b: Value) ->
     chosen = a if choices.pop() else b
     require(chosen.shape == root.output.shape, "the other operands enlarge the result")
     return chosen
-
-
-@pattern(f"Not(test := {any_of(_OPPOSITE)}(a, b))", opset=12)
-def invert_comparison(op: Draft, test: Node, a: Value, b: Value) -> Value:
-    """Not(a < b) = a >= b, on integers"""
-    require(a.elem_type in INTEGERS, "NaN fails both comparisons")
-    return op.operator(_OPPOSITE[test.op])(a, b)
-
-
-@pattern("Or(test := (Less | Greater)(a, b), Equal(a, b))", opset=12)
-def merge_comparisons(op: Draft, test: Node, a: Value, b: Value) -> Value:
-    """a < b or a == b = a <= b"""
-    return op.operator(f"{test.op}OrEqual")(a, b)
 
 
 _CLAMP = "(Relu | Clip | Min | Max)"

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from onnxwright.ir import Graph, clone_graph
 from onnxwright.ops.traits import RANDOM
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
@@ -90,25 +88,6 @@ def swap_branches(op: Draft, root: Node, condition: Value) -> list[Value]:
     """If(Not(c), a, b) = If(c, b, a)"""
     bodies = {name: clone_graph(root.body(other), {}) for name, other in zip(_BRANCHES, reversed(_BRANCHES))}
     return list(op.If(condition, outputs=len(root.outputs), **bodies))
-
-
-@pattern("Loop(limit, start, *carried)")
-def inline_short_loop(
-    op: Draft, root: Node, limit: Value | None, start: Value | None, carried: list[Value]
-) -> dict[Value, Value] | None:
-    """A Loop of no trips = its initial values, and one of a single trip = its body"""
-    body = root.bodies[0]
-    trips, starts = limit and limit.type.values, (1,) if start is None else start.type.values
-    if starts == (0,) or trips == (0,):
-        # The shape of an empty scan output is the runtime's guess.
-        return {old: new for old, new in zip(root.outputs, carried) if old and old.uses} or None
-    if starts != (1,) or trips != (1,):
-        return None
-    counter, flag = body.inputs[:2]
-    firsts = [op.constant(np.zeros(counter.shape, np.int64)), op.constant(np.ones(flag.shape, bool))]
-    results = inline_body(op, body, [*firsts, *carried])[1:]
-    results[len(carried) :] = [op.Unsqueeze(step, axes=[0]) for step in results[len(carried) :]]
-    return {old: new for old, new in zip(root.outputs, results) if old}
 
 
 def _needed_results(body: Graph, read: set[int]) -> set[int]:

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from onnxwright.analysis.parameters import elements
 from onnxwright.analysis.progressions import Progressions, read_indices
-from onnxwright.analysis.slices import END, Cut, cuts_of
+from onnxwright.analysis.slices import END, Cut
 from onnxwright.analysis.views import counted
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Shape
@@ -61,17 +61,6 @@ def merge_gathers(op: Draft, x: Value, first: Const, second: Const, axis: int, o
     indices = op.Gather(first, second, axis=outer - axis)
     require(indices.const, "an index is out of range")
     return op.Gather(x, indices, axis=axis)
-
-
-@pattern("Gather(inner := Slice(x, ...), index, axis=axis)")
-def gather_of_slice(op: Draft, root: Node, inner: Node, x: Value, index: Const, axis: int) -> Value | None:
-    """Gather(Slice(x), i) = Gather(x, j), on the same axis"""
-    if root.output.type.values is not None or list(cuts := cuts_of(op, inner)) != [axis]:
-        return None
-    taken, listed = cuts[axis].positions(x.shape[axis]), elements(index)
-    if not listed or not all(-len(taken) <= position < len(taken) for position in listed):
-        return None
-    return op.rebuild(root, x, np.reshape([taken[position] for position in listed], index.tensor.shape))
 
 
 @pattern("Gather(table, part := Slice(indices, starts, ends, ...), axis=0)", opset=10)

@@ -127,10 +127,6 @@ def _untransposed(op: Draft, matrix: Value) -> Value | None:
     return node.inputs[0] if node and node.op == "Transpose" and op.get(node, "perm") == (1, 0) else None
 
 
-def _is_quantized(*operands: Value) -> bool:
-    return any(map(is_dequantized, operands))
-
-
 @pattern("(Gemm | MatMul)(Transpose(_, ...), _, ...) | (Gemm | MatMul)(_, Transpose(_, ...), ...)", rounds=True)
 def transpose_to_gemm_flag(op: Draft, root: Node) -> Value | None:
     """Transpose(a) @ b = Gemm(a, b, transA=1), and the same for b"""
@@ -143,26 +139,5 @@ def transpose_to_gemm_flag(op: Draft, root: Node) -> Value | None:
     if root.op == "Gemm":
         return op.rebuild(root, left or a, right or b, *bias, transA=flip_a, transB=flip_b)
     require(op.opset >= 11, "Gemm needs a bias in this opset")
-    require(not _is_quantized(left or a, right or b), "the product is quantized")
+    require(not (is_dequantized(left or a) or is_dequantized(right or b)), "the product is quantized")
     return op.Gemm(left or a, right or b, transA=flip_a, transB=flip_b)
-
-
-@pattern("Transpose(product := Gemm(a, b, ...), perm=p)", rounds=True)
-def transpose_of_gemm(op: Draft, product: Node, a: Value, b: Value, p: Ints) -> Value:
-    """Transpose(Gemm(a, b, c)) = Gemm(b, a, Transpose(c)), with both flags flipped"""
-    require(p == (1, 0) and not _is_quantized(a, b), "it is no plain transpose of a float product")
-    bias = product.input(2)
-    if bias is not None and bias.shape.count(1) < bias.rank:
-        require(bias.const, "the bias would need a transpose")
-        bias = op.Transpose(op.view(bias, (1, *bias.shape)[-2:]))
-    flags = {new: int(not product.attrs.get(old)) or None for new, old in (("transA", "transB"), ("transB", "transA"))}
-    return op.rebuild(product, b, a, bias, **flags)
-
-
-@pattern("Transpose(Transpose(a, perm=p) @ Transpose(b, perm=q), perm=r)", rounds=True)
-def swap_matmul_operands(op: Draft, a: Value, b: Value, p: Ints, q: Ints, r: Ints) -> Value:
-    """Transpose(Transpose(a) @ Transpose(b)) = b @ a, with what else the three do moved into the operands"""
-    rank = len(r)
-    require(len(p) == len(q) == rank >= 2 and r[-2:] == (rank - 1, rank - 2), "the result's matrices are not swapped")
-    require(not _is_quantized(a, b), "the product is quantized")
-    return op.MatMul(op.Transpose(b, perm=[q[axis] for axis in r]), op.Transpose(a, perm=[p[axis] for axis in r]))
