@@ -208,6 +208,7 @@ def test_a_fault_in_a_shape_rule_is_raised_under_test(monkeypatch):
 
 def test_a_rule_that_has_gone_can_still_be_skipped():
     assert "MoveSignIntoTable" not in optimize(build("x: T[2]\ny = Relu(x)"), skip="MoveSignToFactor").report
+    assert optimize(build("x: T[2]\ny = Relu(Relu(x))"), skip="PowerAsRoot").operators_after == {"Relu": 1}
 
 
 @pytest.mark.parametrize("mode", [-1, 1, 2])

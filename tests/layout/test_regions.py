@@ -12,7 +12,7 @@ from onnxwright import GraphBuilder, GraphOptimizer, optimize
 from onnxwright.rules import rules_in, transposes
 from onnxwright.rules.layout import choosing, named
 from onnxwright.rules.layout.choosing import ChooseAxisOrder
-from onnxwright.rules.layout.minimum_cut import Choices
+from onnxwright.rules.layout.minimum_cut import MinimumCut
 from onnxwright.testing import check_same_outputs
 
 FIRST, LAST = "perm=[0, 3, 1, 2]", "perm=[0, 2, 3, 1]"
@@ -233,7 +233,7 @@ def test_a_long_region_is_one_record():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_choices_are_the_cheapest_and_then_the_fewest(seed):
-    rng, choices, terms = np.random.default_rng(seed), Choices(6), []
+    rng, choices, terms = np.random.default_rng(seed), MinimumCut(6), []
     kinds = [
         (choices.pay_if_any, any),
         (choices.pay_unless_all, lambda said: not all(said)),

@@ -13,7 +13,7 @@ from onnxwright import optimize
 from onnxwright.calibration import budget
 from onnxwright.calibration.statistics import choose_grid
 from onnxwright.errors import AccuracyError, ExecutionError, UsageError
-from onnxwright.plan import shelf
+from onnxwright.plan import array_store
 from onnxwright.rules.quantization import balancing
 
 
@@ -272,7 +272,7 @@ def test_neither_the_model_nor_the_activations_are_held(tmp_path, monkeypatch):
     onnx.save(model, tmp_path / "model.onnx")
     data = items(model, 8, s=64)
     held = calibrated(tmp_path / "model.onnx", data).to_onnx()
-    monkeypatch.setattr(shelf, "HELD_BYTES", 1 << 18)
+    monkeypatch.setattr(array_store, "HELD_BYTES", 1 << 18)
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
     tracemalloc.start()

@@ -63,5 +63,5 @@ def test_records_of_another_model_are_refused():
     records = optimize(parse("main (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }")).rewrites
     with pytest.raises(ReplayError, match=r"record 1 \(RemoveIdentityNodes\).*Abs"):
         replay(parse("main (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }"), records)
-    with pytest.raises(ReplayError, match="record 2"):
+    with pytest.raises(ReplayError, match=f"record {len(records) + 1} "):
         replay(parse("main (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }"), records * 2)

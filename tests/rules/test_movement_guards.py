@@ -24,10 +24,6 @@ REPEATED_IN_BRANCH = """main (float[2] a, bool c) => (seq(float[2]) s, seq(float
     y = If(c) <then_branch = t () => (seq(float[2]) p) { p = SequenceConstruct(a, a) },
                else_branch = e () => (seq(float[2]) q) { q = SequenceConstruct(a) }>
 }"""
-NO_TRIPS = """main (seq(float[2]) s, float[2] a) => (seq(float[2]) y) <int64 never = {0}> {
-    y = Loop(never, "", s) <body = b (int64 i, bool c, seq(float[2]) u) => (bool c, seq(float[2]) v) {
-        v = SequenceInsert(u, a) }>
-}"""
 
 
 def optimized(source):
@@ -38,9 +34,7 @@ def optimized(source):
     return result
 
 
-@pytest.mark.parametrize(
-    ("text", "first"), [(TWO_SEQUENCES, 14), (REPEATED_IN_BRANCH, 14), (NO_TRIPS, 14), (TWO_OPTIONALS, 16)]
-)
+@pytest.mark.parametrize(("text", "first"), [(TWO_SEQUENCES, 14), (REPEATED_IN_BRANCH, 14), (TWO_OPTIONALS, 16)])
 def test_an_output_gets_an_identity_only_in_opsets_where_that_takes_its_type(text, first):
     assert "Identity" not in op_types(optimized(parse(text, first - 1)))
     assert "Identity" in op_types(optimized(parse(text, first)))

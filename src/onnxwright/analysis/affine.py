@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from onnxwright.analysis.context import Context
 from onnxwright.analysis.neighbours import made_by, serves_only
-from onnxwright.analysis.views import place_in_view
+from onnxwright.dim import exact_div, product
 from onnxwright.ir import Array, Node, Shape, Value
 from onnxwright.ops.element_types import IEEE_FLOATS
 
@@ -74,10 +74,15 @@ class Affine(NamedTuple):
         """
         if not self.axis:
             return self
-        place = place_in_view(old, self.axis, new)
-        if place is None or place.outer * self.scale.size * place.inner > MAX_CHANNELS:
-            return None
-        return Affine(*(np.tile(np.repeat(part, place.inner), place.outer) for part in self)).along(place.axis)
+        channels, stride = old[self.axis], product(old[len(old) + self.axis + 1 :])
+        for axis in range(-1, -len(new) - 1, -1):
+            # The channels lie in this axis if it is `[outer, channels, inner]` merged.
+            size, inner = new[axis], exact_div(stride, product(new[len(new) + axis + 1 :]))
+            if isinstance(size, int) and isinstance(inner, int) and isinstance(channels, int) and inner * channels:
+                outer, rest = divmod(size, inner * channels)
+                if 0 < size <= MAX_CHANNELS and not rest:
+                    return Affine(*(np.tile(np.repeat(part, inner), outer) for part in self)).along(axis)
+        return None
 
 
 def channel_values(value: Value | None) -> Array | None:

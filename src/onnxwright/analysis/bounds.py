@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxwright.analysis.context import Context
-from onnxwright.analysis.moments import moment_of
+from onnxwright.analysis.moments import axes_reduced_by, moment_of
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parameters import scalar
 from onnxwright.dim import Dim, product
@@ -112,8 +112,7 @@ class Bounds:
             case "Pow" if at(1) == (2, 2):
                 return 0, at(0).size * at(0).size
             case "ReduceMean" | "ReduceSum" | "ReduceSumSquare" | "GlobalAveragePool":
-                axes = range(2, inputs[0].rank) if node.op == "GlobalAveragePool" else self._context.get(node, "axes")
-                count = _count([inputs[0].shape[axis] for axis in axes or range(inputs[0].rank)])
+                count = _count([inputs[0].shape[axis] for axis in axes_reduced_by(self._context, node)])
                 size = count * at(0).size * (at(0).size if node.op == "ReduceSumSquare" else 1)
                 return 0 if at(0).low >= 0 else -size, size
             case "MatMul" | "Gemm" | "Conv":

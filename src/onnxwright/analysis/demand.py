@@ -20,12 +20,13 @@ from onnxwright.analysis.parts import (
     selection,
 )
 from onnxwright.analysis.sensitivity import precedes_quantizer, reaches_discontinuity, require_same_bits
-from onnxwright.analysis.slices import END, Cut
+from onnxwright.analysis.slices import Cut
 from onnxwright.dim import minimum
 from onnxwright.errors import Declined, ExpressionError, LimitError, require
 from onnxwright.ir import Node, Value
 from onnxwright.ops.axes import Axes, Window, statement_of, track_axis
 from onnxwright.ops.element_types import FLOATS
+from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import ELEMENTWISE, MOVES_DATA, PURE_ELEMENTWISE, QUANTIZERS, VIEWS
 
 SELECTIONS = ("Slice", "Gather", "GatherND", "GatherElements")

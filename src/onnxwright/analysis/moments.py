@@ -10,7 +10,8 @@ from onnxwright.analysis.neighbours import made_by, squared, unscaled, unviewed
 from onnxwright.analysis.parameters import scalar
 from onnxwright.analysis.views import padded
 from onnxwright.dim import product
-from onnxwright.ir import Value
+from onnxwright.ir import Node, Value
+from onnxwright.ops.traits import ARG_REDUCTIONS, POOLS
 
 
 class Moment(NamedTuple):
@@ -26,16 +27,25 @@ class Moment(NamedTuple):
         return padded(value.shape, len(shape)) == shape
 
 
+def axes_reduced_by(context: Context, node: Node) -> tuple[int, ...]:
+    """The axes over which a reduction or a global pool combines elements, in ascending order."""
+    if node.op in ARG_REDUCTIONS:
+        return (context.get(node, "axis"),)
+    if node.op in POOLS:
+        return tuple(range(2, node.operand().rank))
+    if listed := context.get(node, "axes"):
+        return tuple(sorted(set(listed)))
+    return () if node.attrs.get("noop_with_empty_axes") else tuple(range(node.operand().rank))
+
+
 def moment_of(context: Context, value: Value) -> Moment | None:
     total, scale = unscaled(unviewed(value))
     node = made_by(unviewed(total), "ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool")
     if node is None:
         return None
-    x = node.operand()
-    axes = tuple(range(2, x.rank)) if node.op == "GlobalAveragePool" else context.get(node, "axes")
-    if not axes and node.attrs.get("noop_with_empty_axes"):
+    x, axes = node.operand(), axes_reduced_by(context, node)
+    if not axes:
         return None
-    axes = tuple(sorted(set(axes or range(x.rank))))
     count = product([x.shape[axis] for axis in axes]) if "Sum" in node.op else 1
     if not (isinstance(count, int) and isclose(scale * count, 1, rel_tol=2e-7)):
         return None

@@ -9,11 +9,12 @@ from onnxwright.analysis.context import Context
 from onnxwright.analysis.neighbours import made_by, only_reader, unviewed
 from onnxwright.analysis.parameters import elements
 from onnxwright.analysis.progressions import Progression, Progressions
-from onnxwright.analysis.slices import END, NO_END, Cut, cuts_of
+from onnxwright.analysis.slices import Cut, cuts_of
 from onnxwright.dim import Dim, Expr, exact_div, maximum, product, substitute, symbols
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Shape, Value
-from onnxwright.ops.traits import VIEWS
+from onnxwright.ops.spelling import END, NO_END
+from onnxwright.ops.traits import ARG_REDUCTIONS, VIEWS
 
 
 class Place(NamedTuple):
@@ -175,7 +176,7 @@ def _is_row_of_each_item(context: Context, indices: Value, length: Dim) -> bool:
     total = made_by(indices, "Add")
     for starts, positions in (total.operands, total.operands[::-1]) if total else ():
         if _steps_by(context, starts, indices.shape, length):
-            if node := made_by(unviewed(positions), "ArgMax", "ArgMin"):
+            if node := made_by(unviewed(positions), *ARG_REDUCTIONS):
                 return bool(node.operand().shape[context.get(node, "axis")] == length)
             node = made_by(unviewed(positions), "Mod")
             return node is not None and not node.attrs.get("fmod") and node.operand(1).type.values == (length,)

@@ -10,12 +10,7 @@ from onnxwright.analysis.neighbours import made_by
 from onnxwright.dim import Dim
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Shape, Value
-from onnxwright.ops.spelling import input_index
-
-END = 2**63 - 1
-
-NO_END = (2**31 - 1, END)
-"""Runtimes take both as no end at all."""
+from onnxwright.ops.spelling import END, NO_END, input_index
 
 
 class Cut(NamedTuple):

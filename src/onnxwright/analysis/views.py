@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from onnxwright.dim import Dim, exact_div, product
+from onnxwright.dim import Dim
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
 
@@ -31,26 +29,6 @@ def added_axes(short: Shape, long: Shape) -> list[int] | None:
                 return None
             axes.append(axis)
     return axes if len(long) - len(axes) == len(short) else None
-
-
-class Place(NamedTuple):
-    """An axis of a view that is `[outer, axis, inner]` merged, where `axis` is an axis of the tensor."""
-
-    axis: int
-    outer: int
-    inner: int
-
-
-def place_in_view(shape: Shape, axis: int, view: Shape) -> Place | None:
-    """The fixed axis of the view that holds all of a fixed axis of the shape. Both axes count from the end."""
-    size, stride = shape[axis], product(shape[len(shape) + axis + 1 :])
-    for place in range(-1, -len(view) - 1, -1):
-        merged, inner = view[place], exact_div(stride, product(view[len(view) + place + 1 :]))
-        if isinstance(merged, int) and isinstance(inner, int) and isinstance(size, int) and merged and inner and size:
-            outer, rest = divmod(merged, inner * size)
-            if not rest:
-                return Place(place, outer, inner)
-    return None
 
 
 def broadcast_in_view(shape: Shape, before: Shape, after: Shape) -> Shape:

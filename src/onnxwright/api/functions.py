@@ -11,6 +11,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from onnxwright import serde
 from onnxwright.analysis.context import Context
+from onnxwright.analysis.functions import callers_first, needed_functions
 from onnxwright.api.optimizer import GraphOptimizer
 from onnxwright.api.options import Options
 from onnxwright.api.rules import standard_rules
@@ -20,7 +21,6 @@ from onnxwright.ir import Header, Node, Patch, Type
 from onnxwright.ops.lattice import VARIES
 from onnxwright.rewrite.admission import Effects, check_effects
 from onnxwright.rewrite.pattern import Stage, stage_of
-from onnxwright.rules.cleanup.functions import callers_first, needed_functions
 from onnxwright.serde.protos import find_all
 from onnxwright.serde.types import is_statable
 from onnxwright.target import Target

@@ -14,7 +14,7 @@ from onnxwright.rules.opset import raise_opset
 from onnxwright.rules.quantization.choices import Choice, choose_without_data
 from onnxwright.rules.quantization.conversion import convert
 from onnxwright.rules.quantization.forms import Forms
-from onnxwright.rules.quantization.layers import Kind, Layer, find_weights, is_quantized, unpack_gemms
+from onnxwright.rules.quantization.layers import Layer, LayerKind, find_weights, is_quantized, unpack_gemms
 from onnxwright.targets import find_forms
 from onnxwright.verify.loss import LayerLoss, Loss
 from onnxwright.verify.runtime import Feeds
@@ -84,11 +84,11 @@ def _notes(
     if options.calibration is None:
         kinds = {layer.kind for layer in chosen}
         yield "the error was not measured; to measure and lower it, give real inputs with --calibration"
-        if Kind.CONVOLUTION in kinds:
+        if LayerKind.CONVOLUTION in kinds:
             yield "convolutions got smaller, but need --calibration to get faster"
-        if Kind.PRODUCT in kinds and options.bits == 8 and not forms.scales_at_run_time:
+        if LayerKind.PRODUCT in kinds and options.bits == 8 and not forms.scales_at_run_time:
             yield "products got smaller, but need --calibration to compute in integers on this target"
-    elif any(layer.kind is Kind.CONVOLUTION for layer in chosen) and not any(c.has_grid for c in chosen.values()):
+    elif any(layer.kind is LayerKind.CONVOLUTION for layer in chosen) and not any(c.has_grid for c in chosen.values()):
         yield "convolutions got smaller, but compute in floats, since integers would not make this model faster"
     if options.calibration is not None and not is_measured:
         yield "the error was not measured, since that takes a second item of calibration data"

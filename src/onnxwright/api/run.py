@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import ModelProto
 
+from onnxwright.analysis.functions import inlined_operators
 from onnxwright.api import fitting
 from onnxwright.api.on_demand import OnDemand
 from onnxwright.api.optimizer import GraphOptimizer
@@ -23,7 +24,6 @@ from onnxwright.ops.schemas import is_understood
 from onnxwright.rewrite import Report, Rule, Stage
 from onnxwright.rewrite.pattern import stage_of
 from onnxwright.rules import ON_REQUEST
-from onnxwright.rules.cleanup.functions import inlined_operators
 from onnxwright.serde import LoadedModel, collection_paused
 from onnxwright.serde.sources import Held, as_source
 from onnxwright.serde.storage import SourceFile

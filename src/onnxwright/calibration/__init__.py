@@ -20,9 +20,9 @@ from typing import NamedTuple
 from onnxwright.calibration.budget import Budget
 from onnxwright.calibration.choosing import Calibration
 from onnxwright.calibration.items import read_items
-from onnxwright.calibration.measuring import Yardstick
+from onnxwright.calibration.measuring import SourceOutputs
 from onnxwright.errors import UsageError
-from onnxwright.plan.shelf import Shelf
+from onnxwright.plan.array_store import ArrayStore
 from onnxwright.rules.quantization.choices import Choices
 from onnxwright.rules.quantization.forms import Forms
 from onnxwright.rules.quantization.layers import Layer, Weight
@@ -49,20 +49,20 @@ def calibrate(
     def stage(start: int, stop: int) -> Callable[[float], None]:
         return lambda done: progress(round(start + done * (stop - start)), 100) if progress else None
 
-    shelf, builder = Shelf(), forms.op.builder
-    items, held_out = read_items(given, builder.graph, shelf).split()
+    store, builder = ArrayStore(), forms.op.builder
+    items, held_out = read_items(given, builder.graph, store).split()
     if max_error and not held_out:
         raise UsageError("max_error needs at least two items of calibration data, since some are held out")
-    chosen = Calibration(forms, items, sorted({bits, 8 if max_error else bits}), shelf, stage(0, 70))
+    chosen = Calibration(forms, items, sorted({bits, 8 if max_error else bits}), store, stage(0, 70))
     if not held_out or not chosen.weights:
         return chosen.weights, chosen.choices(chosen.lowest_precisions()), None
-    yardstick = Yardstick(builder, held_out, shelf)
-    budget = Budget(forms, chosen, yardstick)
+    source_outputs = SourceOutputs(builder, held_out, store)
+    budget = Budget(forms, chosen, source_outputs)
     stage(70, 80)(1)
     if max_error:
         budget.meet(max_error, stage(80, 90))
     examples = list(held_out.select(range(len(held_out))[:_EXAMPLES]))
-    main_output = yardstick.main_output(budget.errors)
+    main_output = source_outputs.main_output(budget.errors)
     measurement = Measurement(budget.errors, main_output, budget.shares(main_output), len(held_out), examples)
     stage(90, 100)(1)
     return chosen.weights, chosen.choices(budget.bits), measurement

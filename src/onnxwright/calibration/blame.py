@@ -19,7 +19,7 @@ import numpy as np
 
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.calibration.items import Items
-from onnxwright.calibration.measuring import Trial
+from onnxwright.calibration.measuring import QuantizedCopy
 from onnxwright.errors import ExecutionError
 from onnxwright.ir import Array, Node, Value
 from onnxwright.plan.stepwise import steps
@@ -38,15 +38,17 @@ class _Probe:
     """Those that differ from the clean run's."""
 
 
-def shares_of_layers(trial: Trial, layers: Iterable[Layer], items: Items, max_probes: int) -> dict[Layer, Array]:
+def shares_of_layers(
+    quantized: QuantizedCopy, layers: Iterable[Layer], items: Items, max_probes: int
+) -> dict[Layer, Array]:
     """Each layer's share in the squared error of each output. Layers in one node divide its share by their sizes."""
     members: dict[Node, list[Layer]] = defaultdict(list)
     for layer in layers:
         members[_outermost(layer.node)].append(layer)
-    places = {value: place for place, value in enumerate(trial.source.graph.outputs)}
+    places = {value: place for place, value in enumerate(quantized.source.graph.outputs)}
     squares = {node: np.zeros(len(places)) for node in members}
     for feeds in items:
-        for node, output, difference in _probe(trial, members, feeds, max_probes):
+        for node, output, difference in _probe(quantized, members, feeds, max_probes):
             squares[node][places[output]] += min(difference, _LARGEST)
     totals = np.maximum(np.sum(list(squares.values()), 0), 1 / _LARGEST)
     return {
@@ -62,17 +64,17 @@ def _outermost(node: Node) -> Node:
 
 
 def _probe(
-    trial: Trial, suspects: Collection[Node], feeds: Mapping[str, Any], max_probes: int
+    quantized: QuantizedCopy, suspects: Collection[Node], feeds: Mapping[str, Any], max_probes: int
 ) -> Iterator[tuple[Node, Value, float]]:
     """The squared difference that each suspect causes in each output, on one item."""
-    graph = trial.source.graph
+    graph = quantized.source.graph
     clean = {value: feeds[value.name] for value in graph.inputs if value.name in feeds}
     probes: list[_Probe] = []
     waiting: dict[Node, _Probe] = {}
-    for step in steps(trial.source, graph.ordered(), clean, graph.outputs):
+    for step in steps(quantized.source, graph.ordered(), clean, graph.outputs):
         if step.node in suspects:
-            inputs, last = {value: clean[value] for value in step.reads}, trial.last_nodes.get(step.node, step.node)
-            waiting[last] = _Probe({step.node: 1.0}, _quantized_results(trial, inputs, last))
+            inputs, last = {value: clean[value] for value in step.reads}, quantized.last_nodes.get(step.node, step.node)
+            waiting[last] = _Probe({step.node: 1.0}, _quantized_results(quantized, inputs, last))
         clean |= step.run(clean)
         size = sum(getattr(clean[value], "nbytes", 0) for value in step.node.outputs if value)
         while len(probes) > max(max_probes // (1 + size // _BYTES_OF_PROBE), 1):
@@ -98,11 +100,11 @@ def _drop(values: dict[Value, Any], finished: Iterable[Value]) -> None:
         values.pop(value, None)
 
 
-def _quantized_results(trial: Trial, inputs: Mapping[Value, Any], last: Node) -> dict[Value, Any]:
+def _quantized_results(quantized: QuantizedCopy, inputs: Mapping[Value, Any], last: Node) -> dict[Value, Any]:
     """Runs the nodes of the copy that lead from these inputs to the outputs of `last`."""
-    values = {_unrounded(trial.counterparts[value]): array for value, array in inputs.items()}
-    wanted = {value: trial.counterparts[value] for value in last.outputs if value and value.uses}
-    for step in steps(trial.builder, _between(values, wanted.values()), values, wanted.values()):
+    values = {_unrounded(quantized.counterparts[value]): array for value, array in inputs.items()}
+    wanted = {value: quantized.counterparts[value] for value in last.outputs if value and value.uses}
+    for step in steps(quantized.builder, _between(values, wanted.values()), values, wanted.values()):
         values |= step.run(values)
     return {value: values[counterpart] for value, counterpart in wanted.items()}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxwright.calibration.blame import shares_of_layers
 from onnxwright.calibration.choosing import Calibration
-from onnxwright.calibration.measuring import Trial, Yardstick, likely_bound
+from onnxwright.calibration.measuring import QuantizedCopy, SourceOutputs, likely_bound
 from onnxwright.errors import AccuracyError
 from onnxwright.ir import Array
 from onnxwright.rules.quantization.forms import Forms
@@ -24,15 +24,15 @@ _WORK_TO_REPORT, _WORK_TO_CHOOSE = 1e11, 1e12
 class Budget:
     """A precision for each weight, with the error that they give together. It starts at the lowest."""
 
-    def __init__(self, forms: Forms, calibration: Calibration, yardstick: Yardstick) -> None:
-        self._forms, self._calibration, self._yardstick = forms, calibration, yardstick
+    def __init__(self, forms: Forms, calibration: Calibration, source_outputs: SourceOutputs) -> None:
+        self._forms, self._calibration, self._source_outputs = forms, calibration, source_outputs
         self.bits = calibration.lowest_precisions()
         """A weight that stays in floats is not here."""
         self._measure()
 
     def _measure(self) -> None:
-        self._trial = Trial(self._forms, self._calibration.choices(self.bits))
-        distances = self._yardstick.measure(self._trial)
+        self._quantized = QuantizedCopy(self._forms, self._calibration.choices(self.bits))
+        distances = self._source_outputs.measure(self._quantized)
         self.errors = {name: relative_error(found) for name, found in distances.items()}
         self._bounds = np.array([likely_bound(found) for found in distances.values()])
 
@@ -78,7 +78,7 @@ class Budget:
         return {layer: float(row[place]) for layer, row in self._shares(_PROBES_TO_REPORT, _WORK_TO_REPORT).items()}
 
     def _shares(self, max_probes: int, work: float) -> dict[Layer, Array]:
-        items, work_of_item = self._yardstick.items, max(sum(self._calibration.work.values()), 1)
+        items, work_of_item = self._source_outputs.items, max(sum(self._calibration.work.values()), 1)
         probed = items.select(range(len(items))[: max(int(work / max_probes / work_of_item), 1)])
         layers = [layer for weight in self.bits for layer in weight.layers]
-        return shares_of_layers(self._trial, layers, probed, max_probes)
+        return shares_of_layers(self._quantized, layers, probed, max_probes)

@@ -12,13 +12,13 @@ from onnxwright.calibration import statistics
 from onnxwright.calibration.feedback import round_with_feedback
 from onnxwright.calibration.items import Items
 from onnxwright.ir import Array, Value
-from onnxwright.plan.shelf import Column, Shelf
+from onnxwright.plan.array_store import ArrayStore, Column
 from onnxwright.plan.stepwise import sweep
 from onnxwright.rules.quantization.balancing import Imbalance, balance_channels
 from onnxwright.rules.quantization.choices import Choice, Choices
 from onnxwright.rules.quantization.forms import Forms, Grid
-from onnxwright.rules.quantization.layers import Kind, Layer, Weight, find_weights
-from onnxwright.rules.quantization.regions import SELECTING, Region, gives_output
+from onnxwright.rules.quantization.layers import Layer, LayerKind, Weight, find_weights
+from onnxwright.rules.quantization.regions import SELECTING, IntegerRegion, gives_output
 from onnxwright.rules.quantization.rounding import LEAST_SCALE, Scheme, round_to_nearest, scheme_for
 
 _CONVOLUTIONAL = 0.1
@@ -37,9 +37,9 @@ class Calibration:
     """Making one balances the model. It then holds the choices for each weight, at each precision asked for."""
 
     def __init__(
-        self, forms: Forms, items: Items, bits: Sequence[int], shelf: Shelf, progress: Callable[[float], None]
+        self, forms: Forms, items: Items, bits: Sequence[int], store: ArrayStore, progress: Callable[[float], None]
     ) -> None:
-        self._forms, self._items, self._bits, self._shelf = forms, items, bits, shelf
+        self._forms, self._items, self._bits, self._store = forms, items, bits, store
         self._builder = forms.op.builder
         self._balance(lambda done: progress(done / 3))
         self.weights = find_weights(self._builder.model)
@@ -71,7 +71,7 @@ class Calibration:
         self._is_convolutional = self._pays_to_convolve_in_integers(work, sizes)
         wanted = {}
         for layer, found in peaks.items():
-            if layer.kind is Kind.PRODUCT:
+            if layer.kind is LayerKind.PRODUCT:
                 wanted[layer] = Imbalance(found, _MOSTLY_TO_WEIGHTS if self._may_have_grid(layer) else _EVENLY)
             elif self._may_have_grid(layer):
                 wanted[layer] = Imbalance(found, _EVENLY)
@@ -79,15 +79,15 @@ class Calibration:
 
     def _pays_to_convolve_in_integers(self, work: Mapping[Layer, int], sizes: Mapping[Value, int]) -> bool:
         """An activation that has no integer form, such as HardSwish, takes two conversions between two convolutions."""
-        layers = [layer for layer in work if layer.kind is Kind.CONVOLUTION]
-        made = {(clamp or node).output for node, clamp in Region(self._builder.graph, layers).nodes.items()}
+        layers = [layer for layer in work if layer.kind is LayerKind.CONVOLUTION]
+        made = {(clamp or node).output for node, clamp in IntegerRegion(self._builder.graph, layers).nodes.items()}
         entries = list(dict.fromkeys(layer.x for layer in layers if layer.x not in made))
         converted = sum(sizes[x] for x in entries[1:])  # The first is the network's input, and interrupts nothing.
         least = max(_CONVOLUTIONAL * sum(work.values()), self._forms.conversion_cost * converted)
         return sum(work[layer] for layer in layers) >= least
 
     def _may_have_grid(self, layer: Layer) -> bool:
-        if layer.kind is Kind.CONVOLUTION:
+        if layer.kind is LayerKind.CONVOLUTION:
             return self._is_convolutional and not gives_output(layer)
         return not self._forms.scales_at_run_time and 8 in self._bits
 
@@ -95,7 +95,7 @@ class Calibration:
     def _choose(self, progress: Callable[[float], None]) -> None:
         owners = {layer: weight for weight in self.weights for layer in weight.layers}
         readers = self._readers(self.weights)
-        region = Region(
+        region = IntegerRegion(
             self._builder.graph, [layer for x in readers for layer in readers[x] if self._may_have_grid(layer)]
         )
         for value, column in self._sweep({**readers, **region.values}, progress):
@@ -103,7 +103,7 @@ class Calibration:
                 source = value.producer.operand() if value.producer and value.producer.op in SELECTING else value
                 is_signed = self._forms.activation_type is np.int8
                 # A transformer's largest activations are few, but much depends on them.
-                may_clip = all(layer.kind is Kind.CONVOLUTION for layer in readers.get(value, ()))
+                may_clip = all(layer.kind is LayerKind.CONVOLUTION for layer in readers.get(value, ()))
                 self._grids[value] = self._grids.get(source) or statistics.choose_grid(column, is_signed, may_clip)
             for layer in readers.get(value, ()):
                 self.work[layer] = statistics.multiplications(layer, column) / len(column)
@@ -117,7 +117,7 @@ class Calibration:
                 options[scheme.bits] = dict.fromkeys(weight.layers, Choice.without_data(weight, rounded)) | known
 
     def _choose_for(self, layer: Layer, weight: Weight, column: Column) -> None:
-        unevenness = statistics.unevenness(column) if layer.kind is Kind.PRODUCT else 1
+        unevenness = statistics.unevenness(column) if layer.kind is LayerKind.PRODUCT else 1
         # Errors that cancel for one layer's inputs are only larger for those of another, so a shared weight gets none.
         moments = statistics.moments(layer, column) if len(weight.layers) == 1 else None
         for scheme in self._schemes(weight):
@@ -128,9 +128,9 @@ class Calibration:
             has_grid = has_grid and bool((rounded.scale.array() >= least).all())
             choice = replace(Choice.without_data(weight, rounded), has_grid=has_grid, by_rows=unevenness >= _UNEVEN)
             if moments:
-                takes_bias = layer.bias is not None or layer.kind is Kind.CONVOLUTION
+                takes_bias = layer.bias is not None or layer.kind is LayerKind.CONVOLUTION
                 rounded, mean_error = round_with_feedback(
-                    weight.matrix.array(), rounded, moments, takes_bias, self._shelf
+                    weight.matrix.array(), rounded, moments, takes_bias, self._store
                 )
                 choice = replace(choice, rounded=rounded, correction=mean_error if takes_bias else None)
             known[layer] = choice
@@ -146,12 +146,12 @@ class Calibration:
         """The products and convolutions of the main graph, by their activations."""
         readers = defaultdict(list)
         for weight in weights:
-            for layer in weight.of_kind(Kind.PRODUCT, Kind.CONVOLUTION):
+            for layer in weight.of_kind(LayerKind.PRODUCT, LayerKind.CONVOLUTION):
                 if layer.node.graph is self._builder.graph:
                     readers[layer.x].append(layer)
         return dict(readers)
 
     def _sweep(self, wanted: Collection[Value], progress: Callable[[float], None]) -> Iterator[tuple[Value, Column]]:
-        for done, found in enumerate(sweep(self._builder, self._items.columns, wanted, self._shelf)):
+        for done, found in enumerate(sweep(self._builder, self._items.columns, wanted, self._store)):
             progress(done / len(wanted))
             yield found

@@ -15,21 +15,21 @@ import numpy as np
 from onnxwright.calibration.statistics import Moments
 from onnxwright.ir import Array
 from onnxwright.ops.recipes.blocks import runs
-from onnxwright.plan.shelf import Shelf
+from onnxwright.plan.array_store import ArrayStore
 from onnxwright.rules.quantization.rounding import PAIR_LIMIT, Rounded, Scheme
 
 _ROWS_AT_ONCE = 64
 _COLUMNS_AT_ONCE = 4096
 _DAMPING = 0.01
-_DISTRUST = 0.05
+_SHRINKAGE = 0.05
 """Correlations are shrunk by this much for each term per row seen, since few rows show some that are not there."""
 _NOISE = 1e-4
 """What may be left of an input that is nearly constant, in float32, once its mean is taken away."""
-_SHRINKINGS = (1.0, 0.95, 0.9, 0.85, 0.8)
+_SCALE_FACTORS = (1.0, 0.95, 0.9, 0.85, 0.8)
 
 
 def round_with_feedback(
-    matrix: Array, nearest: Rounded, moments: Moments, is_centred: bool, shelf: Shelf
+    matrix: Array, nearest: Rounded, moments: Moments, is_centred: bool, store: ArrayStore
 ) -> tuple[Rounded, Array]:
     """A better rounding on the grid of the nearest one, and the mean error that it leaves in each channel.
 
@@ -51,9 +51,11 @@ def round_with_feedback(
             weights, scales, zeros = part(matrix[rows]), part(scale[blocks]), part(zero[blocks])
             if scheme.block:
                 _clip_blocks(weights[0], scales[0], zeros[0], variances[0], scheme)
-            errors = _feed_forward(weights, order, shares, partial(_snap, scheme, part(steps[rows]), scales, zeros))
+            errors = _feed_forward(
+                weights, order, shares, partial(_round_row, scheme, part(steps[rows]), scales, zeros)
+            )
             left[:, columns.start : columns.stop] += np.einsum("gk,gkn->gn", mean[:, order], errors)
-    stored = shelf.put(steps), shelf.put(scale.reshape(nearest.scale.shape)), nearest.zero and shelf.put(zero)
+    stored = store.put(steps), store.put(scale.reshape(nearest.scale.shape)), nearest.zero and store.put(zero)
     return Rounded(scheme, *stored), left.ravel().astype(np.float32)
 
 
@@ -69,7 +71,7 @@ def _plan(covariance: Array, variances: Array, terms_per_row: float) -> tuple[Ar
     """
     order = np.argsort(-variances.mean(0), kind="stable")
     backwards, diagonal = order[::-1], np.arange(len(order))
-    damping = _DISTRUST * terms_per_row * variances + _DAMPING * variances.mean(1, keepdims=True)
+    damping = _SHRINKAGE * terms_per_row * variances + _DAMPING * variances.mean(1, keepdims=True)
     damped = covariance[:, backwards[:, None], backwards]
     damped[:, diagonal, diagonal] = (variances + damping + np.finfo(np.float32).tiny)[:, backwards]
     try:
@@ -79,7 +81,7 @@ def _plan(covariance: Array, variances: Array, terms_per_row: float) -> tuple[Ar
     return order, np.ascontiguousarray((upper / upper.diagonal(0, 1, 2)[:, None]).swapaxes(1, 2), np.float32)
 
 
-def _feed_forward(weights: Array, order: Array, shares: Array, snap: Callable[[int, Array], Array]) -> Array:
+def _feed_forward(weights: Array, order: Array, shares: Array, round_row: Callable[[int, Array], Array]) -> Array:
     """Returns the errors, in the order of their turns. Those of earlier runs of rows arrive in one large product."""
     errors = weights[:, order]
     for run in runs(range(len(order)), _ROWS_AT_ONCE):
@@ -87,11 +89,11 @@ def _feed_forward(weights: Array, order: Array, shares: Array, snap: Callable[[i
         aims = errors[:, start:stop] + shares[:, start:stop, :start] @ errors[:, :start]
         for turn in run:
             recent = shares[:, turn, None, start:turn] @ errors[:, start:turn]
-            errors[:, turn] -= snap(order[turn], aims[:, turn - start] + recent[:, 0])
+            errors[:, turn] -= round_row(order[turn], aims[:, turn - start] + recent[:, 0])
     return errors
 
 
-def _snap(scheme: Scheme, steps: Array, scales: Array, zeros: Array, row: int, aim: Array) -> Array:
+def _round_row(scheme: Scheme, steps: Array, scales: Array, zeros: Array, row: int, aim: Array) -> Array:
     """Store the steps that come nearest to the aim, and return the numbers that they stand for."""
     block = row // scheme.block if scheme.block else 0
     scale, zero = scales[:, block], zeros[:, block]
@@ -105,7 +107,7 @@ def _snap(scheme: Scheme, steps: Array, scales: Array, zeros: Array, row: int, a
 
 def _clip_blocks(weights: Array, scales: Array, zeros: Array, importance: Array, scheme: Scheme) -> None:
     """Shrink each scale for as long as the finer steps gain more than the clipped weights lose."""
-    factors = np.array(_SHRINKINGS, np.float32)[:, None, None]
+    factors = np.array(_SCALE_FACTORS, np.float32)[:, None, None]
     for block, rows in enumerate(runs(range(len(weights)), scheme.block)):
         part, tried = weights[rows.start : rows.stop], scales[block] * factors
         steps = np.clip(np.rint(part / tried), scheme.low - zeros[block], scheme.high - zeros[block])

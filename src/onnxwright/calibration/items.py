@@ -11,8 +11,8 @@ import numpy as np
 from onnxwright.dim import symbol_name
 from onnxwright.errors import UsageError
 from onnxwright.ir import Graph
+from onnxwright.plan.array_store import ArrayStore, Column
 from onnxwright.plan.feeds import arguments
-from onnxwright.plan.shelf import Column, Shelf
 from onnxwright.plan.weights import Weights
 from onnxwright.shapes.declared import input_types
 from onnxwright.verify.given import Inputs, labelled_inputs
@@ -46,14 +46,14 @@ class Items:
         return self.select(sorted({*range(count)} - {*held_out})), self.select(held_out)
 
 
-def read_items(given: Inputs, graph: Graph, shelf: Shelf) -> Items:
+def read_items(given: Inputs, graph: Graph, store: ArrayStore) -> Items:
     sets = (_checked(label, feeds, graph) for label, feeds in labelled_inputs(given, graph, "calibration data"))
     first = list(islice(sets, _ONE_IN))
     if not first:
         raise UsageError("the calibration data is empty")
     if len(first) < _ONE_IN:
         first = [part for feeds in first for part in _unbatched(feeds, graph)]
-    columns = {name: Column(shelf) for name in first[0]}
+    columns = {name: Column(store) for name in first[0]}
     for feeds in chain(first, sets):
         if names := feeds.keys() ^ columns.keys():
             raise UsageError(f"the calibration data gives the input {min(names)!r} in some items and not in others")

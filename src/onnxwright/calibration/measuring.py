@@ -10,7 +10,7 @@ import numpy as np
 from onnxwright.build import GraphBuilder
 from onnxwright.calibration.items import Items
 from onnxwright.ir import Change, Model, Node, Value, clone_graph
-from onnxwright.plan.shelf import Shelf
+from onnxwright.plan.array_store import ArrayStore
 from onnxwright.plan.stepwise import sweep
 from onnxwright.rewrite import Draft
 from onnxwright.rules.quantization.choices import Choices
@@ -20,7 +20,7 @@ from onnxwright.verify.closeness import count_values
 from onnxwright.verify.loss import Distance, distance, relative_error
 
 
-class Trial:
+class QuantizedCopy:
     """A quantized copy of a model."""
 
     def __init__(self, forms: Forms, choices: Choices) -> None:
@@ -51,13 +51,13 @@ class Trial:
                         self.last_nodes.setdefault(gone.producer, original.producer)
 
 
-class Yardstick:
+class SourceOutputs:
     """The source's outputs on some items."""
 
-    def __init__(self, source: GraphBuilder, items: Items, shelf: Shelf) -> None:
-        self.items, self._shelf = items, shelf
+    def __init__(self, source: GraphBuilder, items: Items, store: ArrayStore) -> None:
+        self.items, self._store = items, store
         self._outputs = {
-            value.name: column for value, column in sweep(source, items.columns, source.graph.outputs, shelf)
+            value.name: column for value, column in sweep(source, items.columns, source.graph.outputs, store)
         }
 
     def main_output(self, errors: Mapping[str, float]) -> str:
@@ -66,11 +66,11 @@ class Yardstick:
             errors, key=lambda name: errors[name] ** 2 * count_values(next(iter(self._outputs.get(name, [None]))))
         )
 
-    def measure(self, trial: Trial) -> dict[str, list[Distance]]:
+    def measure(self, quantized: QuantizedCopy) -> dict[str, list[Distance]]:
         """For each output, the distance on each item."""
-        outputs = trial.builder.graph.outputs
+        outputs = quantized.builder.graph.outputs
         found: dict[str, list[Distance]] = {value.name: [] for value in outputs}
-        for value, column in sweep(trial.builder, self.items.columns, outputs, self._shelf):
+        for value, column in sweep(quantized.builder, self.items.columns, outputs, self._store):
             found[value.name] = list(map(distance, self._outputs[value.name], column))
         return found
 

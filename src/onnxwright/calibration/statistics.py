@@ -13,7 +13,7 @@ from onnxwright.ops.families.convolution import window_view
 from onnxwright.ops.families.windows import windows
 from onnxwright.ops.recipes.blocks import runs
 from onnxwright.rules.quantization.forms import Grid
-from onnxwright.rules.quantization.layers import Kind, Layer
+from onnxwright.rules.quantization.layers import Layer, LayerKind
 from onnxwright.rules.quantization.rounding import LEAST_SCALE
 
 _ROWS_OF_ITEM = 512
@@ -118,7 +118,7 @@ def _rows(layer: Layer, x: Array, random: np.random.Generator) -> Array:
     def some_of(count: int) -> Array:
         return np.sort(random.choice(count, min(count, _ROWS_OF_ITEM), replace=False))
 
-    if layer.kind is Kind.PRODUCT:
+    if layer.kind is LayerKind.PRODUCT:
         rows = x.reshape(-1, x.shape[-1])
         return rows[None, some_of(len(rows))]
     attrs, found = layer.node.attrs, []

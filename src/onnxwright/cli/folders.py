@@ -11,7 +11,7 @@ import click
 
 from onnxwright.api.folders import optimize_folder
 from onnxwright.cli.checking import CHECK_FAILED
-from onnxwright.cli.optimize import measurements, summarize
+from onnxwright.cli.summary import measurements, summarize
 from onnxwright.cli.terminal import echo_table, progress
 from onnxwright.serde import printable, stored_size
 from onnxwright.units import file_size

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections import Counter
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -15,11 +14,11 @@ from onnxwright.api import Result, optimize
 from onnxwright.cli import parameters
 from onnxwright.cli.checking import CHECK_FAILED, check_outputs, inputs_option, threads_option, tolerance_option
 from onnxwright.cli.parameters import FILE
-from onnxwright.cli.terminal import echo_table, keep_until_exit, progress
+from onnxwright.cli.summary import echo_summary, echo_trials, measurements, summarize
+from onnxwright.cli.terminal import keep_until_exit, progress
 from onnxwright.errors import SaveError, UsageError
 from onnxwright.serde import collection_paused, stored_size
 from onnxwright.serde.transaction import Transaction, is_same_file
-from onnxwright.units import file_size
 
 if TYPE_CHECKING:
     from onnxwright.verify.timing import Timing
@@ -111,13 +110,13 @@ def command(
         click.echo(json.dumps(summary | measurements(result, verdict, timing, tune), indent=2))
     else:
         if summary:
-            _echo_summary(summary)
+            echo_summary(summary)
         if advice := result.advice:
             click.echo(advice)
         if result.loss:
             click.echo(result.loss)
         if tune:
-            _echo_trials(result)
+            echo_trials(result)
         for finding in findings:
             click.echo(finding)
     if failed:
@@ -152,55 +151,3 @@ def _write(
             click.echo(f"all but {str(report)!r} was written", err=True)
             raise
     return seconds
-
-
-def measurements(result: Result, verdict: Verdict | None, timing: Timing | None, tuned: bool) -> dict[str, Any]:
-    trials = {trial.group: {"kept": trial.is_kept, **trial.timing.as_json()} for trial in result.trials}
-    parts = {
-        "advice": result.advice,
-        "loss": result.loss and result.loss.as_json(),
-        "check": None if verdict is None else verdict.as_json(),
-        "bench": timing and timing.as_json(),
-        "tune": {"groups": trials, "skip": result.options.skip} if tuned else None,
-    }
-    return {name: part for name, part in parts.items() if part}
-
-
-def _echo_trials(result: Result) -> None:
-    for trial in result.trials:
-        click.echo(trial)
-    if not result.trials:
-        click.echo("nothing to tune: no optional rewrite applies to this model")
-    elif result.options.skip:
-        click.echo("for the same result without timing: " + " ".join(f"--skip {name}" for name in result.options.skip))
-
-
-def summarize(result: Result, size_before: int, size_after: int, seconds: float) -> dict[str, Any]:
-    def side(operators: Counter[str], size: int) -> dict[str, Any]:
-        return {"nodes": operators.total(), "bytes": size, "operators": dict(sorted(operators.items()))}
-
-    return {
-        "before": side(result.operators_before, size_before),
-        "after": side(result.operators_after, size_after),
-        "rewrites": dict(Counter(record.pattern_name for record in result.rewrites).most_common()),
-        "seconds": round(seconds, 4),
-    }
-
-
-def _echo_summary(summary: dict[str, Any]) -> None:
-    def row(label: str, old: int, new: int) -> tuple[str, ...]:
-        return label, f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else ""
-
-    before, after = summary["before"], summary["after"]
-    operators = sorted({*before["operators"], *after["operators"]})
-    rows = [row(op, before["operators"].get(op, 0), after["operators"].get(op, 0)) for op in operators]
-    size = (
-        "file size",
-        file_size(before["bytes"]),
-        file_size(after["bytes"]),
-        f"{after['bytes'] / before['bytes'] - 1:+.0%}",
-    )
-    echo_table(
-        ("operator", "before", "after", "change"), [*rows, (), row("nodes", before["nodes"], after["nodes"]), size]
-    )
-    click.echo(f"{sum(summary['rewrites'].values()):,} rewrites in {summary['seconds']:.2f} s")

@@ -96,9 +96,9 @@ def _follow(steps: Sequence[Step], start: set[int], involved: _Involved) -> set[
                 reached |= _ids([node])
         replaced = reached & replacements.keys()
         involved.setdefault(step.number, set()).update(replaced)
-        heirs = {replacements[old] for old in replaced}
-        start = start | heirs.intersection(value.id for value in step.constants if not value.contents)
-        current = (current - gone) | heirs
+        successors = {replacements[old] for old in replaced}
+        start = start | successors.intersection(value.id for value in step.constants if not value.contents)
+        current = (current - gone) | successors
     return current
 
 
@@ -124,11 +124,11 @@ def _definition(value: Value) -> str:
     return f"{value.name} is {'an input' if value.const is None else 'a constant'}  {describe_type(value.type)}"
 
 
-def _summary(name: str, in_source: bool, in_result: bool, count: int, has_heirs: bool) -> str:
+def _summary(name: str, in_source: bool, in_result: bool, count: int, is_replaced: bool) -> str:
     records = "1 record" if count == 1 else f"{count} records"
     if not count:
         return f"{name!r} is in the result, and no record replaced it" if in_result else f"{name!r} was not needed"
     if in_result:
         return f"{name!r} is in {'the source and ' * in_source}the result; its history has {records}"
     origin = "is in the source only" if in_source else "was made along the way"
-    return f"{name!r} {origin}, and was {'replaced' if has_heirs else 'removed'}; its history has {records}"
+    return f"{name!r} {origin}, and was {'replaced' if is_replaced else 'removed'}; its history has {records}"

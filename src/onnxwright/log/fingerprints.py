@@ -85,7 +85,7 @@ class WeightsFingerprint:
     def __init__(self, source: Model) -> None:
         weights = [tensor for tensor in source.tensors if tensor.nbytes > NUMBERED_ABOVE]
         self._parts = [
-            _Tap(each).finish if isinstance(each, FileTensor) else partial(_contents, each) for each in weights
+            _HashingFile(each).finish if isinstance(each, FileTensor) else partial(_contents, each) for each in weights
         ]
 
     @cached_property
@@ -96,7 +96,7 @@ class WeightsFingerprint:
             return _digest(list(pool.map(lambda finish: finish(), self._parts)))
 
 
-class _Tap:
+class _HashingFile:
     """Stands between a tensor and its file, and hashes each read that goes on where the last one ended."""
 
     def __init__(self, tensor: FileTensor) -> None:

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Node, Shape, Value
-from onnxwright.ops.traits import MOVES_DATA, POOLS, REDUCTIONS
+from onnxwright.ops.einsum import axis_labels
+from onnxwright.ops.traits import ARG_REDUCTIONS, MOVES_DATA, POOLS, REDUCTIONS
 
 ShapeOf: TypeAlias = Callable[[Value], Shape]
 _Count: TypeAlias = Callable[[Node, ShapeOf], Dim]
@@ -28,7 +29,7 @@ def operations(node: Node, shape_of: ShapeOf = lambda value: value.shape) -> Dim
         return 0
     if node.op_type in POOLS and "kernel_shape" in node.attrs:
         return product(shape_of(node.output)) * product(node.attrs["kernel_shape"])
-    reads_all = node.op_type in POOLS or node.op_type in REDUCTIONS or node.op_type in ("ArgMax", "ArgMin", "TopK")
+    reads_all = node.op_type in POOLS | REDUCTIONS | ARG_REDUCTIONS | {"TopK"}
     return product(shape_of(node.operand() if reads_all else node.output))
 
 
@@ -65,12 +66,10 @@ def _recurrence(node: Node, shape_of: ShapeOf) -> Dim:
 
 
 def _einsum(node: Node, shape_of: ShapeOf) -> Dim:
-    """One for each combination of the indices. The axes of an ellipsis are told apart by their place from its end."""
-    sizes: dict[str | int, Dim] = {}
-    for term, operand in zip(node.attrs["equation"].replace(" ", "").partition("->")[0].split(","), node.operands):
-        shape, (head, _, tail) = shape_of(operand), term.partition("...")
-        labels: list[str | int] = [*head, *range(len(head) + len(tail) - len(shape), 0), *tail]
-        sizes |= {label: size for label, size in zip(labels, shape) if size != 1}
+    """There is one multiply-add for each combination of the labels."""
+    shapes = list(map(shape_of, node.operands))
+    terms, _ = axis_labels(node.attrs["equation"], list(map(len, shapes)))
+    sizes = {label: size for term, shape in zip(terms, shapes) for label, size in zip(term, shape) if size != 1}
     return product(list(sizes.values()))
 
 

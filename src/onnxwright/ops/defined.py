@@ -17,11 +17,12 @@ from onnxwright.ir import Array, dtype_of
 from onnxwright.ops.element_types import FLOATS, INTEGERS, NUMBERS
 from onnxwright.ops.families import joining
 from onnxwright.ops.kernels import ints, widened
-from onnxwright.ops.recipes.blockwise import Call
+from onnxwright.ops.recipes.blockwise import ConstantCall
+from onnxwright.ops.spelling import NO_END
 from onnxwright.ops.traits import REDUCTIONS
 
 
-def _is_float(call: Call) -> bool:
+def _is_float(call: ConstantCall) -> bool:
     return call.inputs[0].elem_type in FLOATS
 
 
@@ -31,7 +32,7 @@ def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
     return bool(((values > max(limits.min - 1, -(2**53))) & (values < min(limits.max + 1, 2**53))).all())
 
 
-def _cast(call: Call) -> bool:
+def _cast(call: ConstantCall) -> bool:
     source = call.inputs[0].elem_type
     target = call.attrs["to"] if call.op == "Cast" else call.inputs[1].elem_type
     if source in FLOATS and target in INTEGERS:
@@ -40,7 +41,7 @@ def _cast(call: Call) -> bool:
     return source == target or (source in NUMBERS and target in NUMBERS)
 
 
-def _division(call: Call) -> bool:
+def _division(call: ConstantCall) -> bool:
     if _is_float(call):
         return call.op == "Div" or bool(call.parameter("fmod"))
     divisor = call.read(1)
@@ -49,7 +50,7 @@ def _division(call: Call) -> bool:
     return not call.parameter("fmod") or (_fits(call.read(0), divisor.dtype) and _fits(divisor, divisor.dtype))
 
 
-def _power(call: Call) -> bool:
+def _power(call: ConstantCall) -> bool:
     if _is_float(call):
         return True
     base, exponent = call.read(0), call.read(1).astype(np.float64)
@@ -57,16 +58,16 @@ def _power(call: Call) -> bool:
     return bool(whole) and _fits(np.abs(base.astype(np.float64)) ** exponent, base.dtype)
 
 
-def _no_nan(call: Call, index: int = 0) -> bool:
+def _no_nan(call: ConstantCall, index: int = 0) -> bool:
     values = call.read(index) if _is_float(call) else None
     return values is None or not np.isnan(values).any()
 
 
-def _finite(call: Call) -> bool:
+def _finite(call: ConstantCall) -> bool:
     return _is_float(call) and bool(np.isfinite(call.read(0)).all())
 
 
-def _reduction(call: Call) -> bool:
+def _reduction(call: ConstantCall) -> bool:
     if 0 in call.inputs[0].shape:
         return call.op in ("ReduceSum", "ReduceProd") and call.inputs[0].shape == (0,)
     axes = call.parameter("axes")
@@ -83,25 +84,25 @@ def _reduction(call: Call) -> bool:
     return _fits(bound * (x.size // bound.size if call.op == "ReduceMean" else 1), x.dtype)
 
 
-def _reshape(call: Call) -> bool:
+def _reshape(call: ConstantCall) -> bool:
     """Beside a size of 0, a -1 could stand for anything."""
     return not call.parameter("allowzero") or not {0, -1} <= set(ints(call.read(1)))
 
 
-def _slice(call: Call) -> bool:
+def _slice(call: ConstantCall) -> bool:
     """Going backwards, onnxruntime reads the largest integer as the front, where ONNX takes nothing."""
     steps = call.read(4)
     pairs = () if steps is None else zip(ints(steps), ints(call.read(2)))
-    return not any(step < 0 and end in (2**31 - 1, 2**63 - 1) for step, end in pairs)
+    return not any(step < 0 and end in NO_END for step, end in pairs)
 
 
-def _gather(call: Call) -> bool:
+def _gather(call: ConstantCall) -> bool:
     """onnxruntime copies only the first string of each row."""
     data = call.inputs[0]
     return data.elem_type != TensorProto.STRING or set(data.shape[call.parameter("axis") or 0 :][1:]) <= {1}
 
 
-def _pad(call: Call) -> bool:
+def _pad(call: ConstantCall) -> bool:
     shape = call.inputs[0].shape
     widths = joining.pad_widths(len(shape), call.parameter("pads"), call.parameter("axes"))
     if call.parameter("mode") == "constant":
@@ -109,7 +110,7 @@ def _pad(call: Call) -> bool:
     return all(min(width) >= 0 and max(width) < size for size, width in zip(shape, widths))
 
 
-def _scatter(call: Call) -> bool:
+def _scatter(call: ConstantCall) -> bool:
     """Which of two updates to one place wins is not defined. Counting the survivors finds them."""
     if call.parameter("reduction") not in (None, "none"):
         return call.parameter("reduction") != "mean" and _no_nan(call) and _no_nan(call, 2)
@@ -118,7 +119,7 @@ def _scatter(call: Call) -> bool:
     return int(np.count_nonzero(call.run(np.zeros(data.shape, bool), indices, marks))) == marks.size
 
 
-def _clip(call: Call) -> bool:
+def _clip(call: ConstantCall) -> bool:
     """Runtimes differ on whether an omitted bound is infinite or the last finite value."""
     bounds = [call.parameter(name) for name in ("min", "max")]
     if any(bound is not None and np.isnan(widened(np.asarray(bound))).any() for bound in bounds):
@@ -126,14 +127,14 @@ def _clip(call: Call) -> bool:
     return not _is_float(call) or all(bound is not None for bound in bounds) or not np.isinf(call.read(0)).any()
 
 
-def _one_hot(call: Call) -> bool:
+def _one_hot(call: ConstantCall) -> bool:
     indices = call.read(0)
     return bool(
         ((indices == np.trunc(indices)) & (np.abs(indices) < 2**31) & ((indices >= 0) | (call.opset >= 11))).all()
     )
 
 
-CHECKS: dict[str, Callable[[Call], bool]] = {
+CHECKS: dict[str, Callable[[ConstantCall], bool]] = {
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     **dict.fromkeys(("Div", "Mod"), _division),
     **dict.fromkeys(REDUCTIONS, _reduction),
@@ -159,7 +160,7 @@ CHECKS: dict[str, Callable[[Call], bool]] = {
 }
 
 
-def is_defined(call: Call) -> bool:
+def is_defined(call: ConstantCall) -> bool:
     """Raises as a kernel does, and also if the answer depends on an input that is too large to read."""
     check = CHECKS.get(call.op)
     if check is None:

@@ -15,7 +15,7 @@ from onnxwright.ops.defined import is_defined
 from onnxwright.ops.element_types import FLOATS, HALF_FLOATS, INTEGERS
 from onnxwright.ops.kernels import KERNELS, bind
 from onnxwright.ops.recipes import KERNEL_ERRORS, MODEST_BYTES, Recipe
-from onnxwright.ops.recipes.blockwise import Call, stand_in
+from onnxwright.ops.recipes.blockwise import ConstantCall, stand_in
 from onnxwright.ops.schemas import find_schema
 from onnxwright.ops.traits import CHOOSES_AMONG_ZEROS, CORRECTLY_ROUNDED, ELEMENTWISE, NEVER_ROUNDS, RANDOM, REDUCTIONS
 
@@ -58,7 +58,7 @@ def fold(
     kernel = bind(op, attrs, opset, len(output_types)) if op in FOLDABLE else None
     if kernel is None or not _takes(op, opset, tuple([tensor.elem_type if tensor else 0 for tensor in inputs])):
         return None
-    call = Call(op, attrs, opset, inputs, len(output_types), 0, kernel)
+    call = ConstantCall(op, attrs, opset, inputs, len(output_types), 0, kernel)
     try:
         if op == "Dropout" and is_random(op, inputs, 3 if inputs[2:] and inputs[2] else 2):
             return None
@@ -86,7 +86,7 @@ def _takes(op: str, opset: int, elem_types: tuple[int, ...]) -> bool:
     return True
 
 
-def _is_exact(call: Call) -> bool:
+def _is_exact(call: ConstantCall) -> bool:
     types = {tensor.elem_type for tensor in call.inputs if tensor is not None}
     if call.op in ("Cast", "CastLike"):
         # Runtimes reach 16 bits by way of float32, which rounds a wider source twice.
@@ -100,21 +100,21 @@ def _is_exact(call: Call) -> bool:
     return call.op in CORRECTLY_ROUNDED and not types & HALF_FLOATS
 
 
-def _has_negative_zero(call: Call, index: int) -> bool:
+def _has_negative_zero(call: ConstantCall, index: int) -> bool:
     if call.inputs[index] is None or call.inputs[index].elem_type not in FLOATS:
         return False
     values = call.read(index)
     return bool(np.signbit(values[values == 0]).any())
 
 
-def _is_modest(call: Call, index: int, type_: Type) -> bool:
+def _is_modest(call: ConstantCall, index: int, type_: Type) -> bool:
     """Where inference does not give the size of an output, a recipe finds it."""
     if not type_.elem_type or type_.shape is None or not all(type(size) is int for size in type_.shape):
         return _recipe(call, index).nbytes <= MODEST_BYTES
     return byte_size(type_.elem_type, cast("tuple[int, ...]", type_.shape)) <= MODEST_BYTES
 
 
-def _compute(call: Call, output_types: Sequence[Type]) -> list[Tensor] | None:
+def _compute(call: ConstantCall, output_types: Sequence[Type]) -> list[Tensor] | None:
     op, inputs = call.op, call.inputs
     if op in ("Shape", "Size"):
         return [MemoryTensor.of(call.run(stand_in(inputs[0])))]
@@ -127,7 +127,7 @@ def _compute(call: Call, output_types: Sequence[Type]) -> list[Tensor] | None:
     return [_recipe(call, index) for index in range(call.output_count)]
 
 
-def _recipe(call: Call, index: int) -> Recipe:
+def _recipe(call: ConstantCall, index: int) -> Recipe:
     return Recipe(call.op, call.attrs, call.opset, call.inputs, call.output_count, index)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from inspect import CO_VARKEYWORDS
 from itertools import product
 from typing import Any, TypeAlias, TypeVar
 
@@ -125,6 +126,8 @@ def _bind(op: str, attrs: Attributes, opset: int, output_count: int) -> Bound | 
     code = function.__code__
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     formals = schema.attributes if schema else {}
+    if code.co_flags & CO_VARKEYWORDS:
+        parameters += tuple(formals)
     defaults = {name: formal.default for name, formal in formals.items() if formal.default is not None}
     if any(name not in parameters and value != defaults.get(name) for name, value in attrs.items()):
         return None

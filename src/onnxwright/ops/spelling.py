@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 from onnxwright.ir import Attributes
 from onnxwright.ops.schemas import find_schema
 
+END = 2**63 - 1
+
+NO_END = (2**31 - 1, END)
+"""Runtimes read these ends of a `Slice` as "go on to the end of the axis", in either direction."""
+
 
 class Moved(NamedTuple):
     """A parameter that is an input from some opset on, and an attribute of the same name before it."""

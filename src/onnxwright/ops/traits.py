@@ -33,6 +33,8 @@ VIEWS: Trait = set()
 """The result is the first input in another shape, with its elements in the same order."""
 REDUCTIONS: Trait = set()
 """It combines the elements along `axes`."""
+ARG_REDUCTIONS: Trait = set()
+"""It gives the position of one element along `axis`."""
 PRODUCTS: Trait = set()
 """It sums products of activations and weights, and holds most of a model's arithmetic."""
 POOLS: Trait = set()

@@ -19,7 +19,7 @@ from onnxwright.plan.description import ExecutionNode, TensorInfo, describe_node
 from onnxwright.plan.feeds import arguments, owned
 from onnxwright.plan.functions import spell_out_overloads
 from onnxwright.plan.memory import Peak, predict_peak
-from onnxwright.plan.program import Context, Program
+from onnxwright.plan.program import Environment, Program
 from onnxwright.plan.weights import LazyMapping, Weights, stored
 from onnxwright.rewrite import Engine, Pattern
 from onnxwright.serde import collection_paused
@@ -167,9 +167,11 @@ class Plan:
             if len(self._programs) >= _KEPT_PROGRAMS:
                 self._programs.clear()
             graph, wanted = self._find(names)
-            context = Context(self._builder, self._weights, self._builder.model.opsets)
+            environment = Environment(self._builder, self._weights, self._builder.model.opsets)
             with collection_paused():
-                program = self._programs[names] = Program(context, graph.ordered(), graph.inputs, wanted, stored(graph))
+                program = self._programs[names] = Program(
+                    environment, graph.ordered(), graph.inputs, wanted, stored(graph)
+                )
         return program
 
     def _find(self, names: Sequence[str]) -> tuple[Graph, list[Value]]:

@@ -21,7 +21,7 @@ from onnxwright.ops.traits import RANDOM
 from onnxwright.plan.control import CONTROL_FLOW
 from onnxwright.plan.functions import DOMAIN
 from onnxwright.plan.inplace import bind_in_place
-from onnxwright.plan.liveness import Turn, schedule
+from onnxwright.plan.liveness import ScheduledNode, schedule
 from onnxwright.plan.weights import SparseTensor, Weights, read_only, stored
 from onnxwright.serde import find_function, instantiate, standard_domain
 
@@ -31,7 +31,7 @@ _RANDOM = RANDOM | {"Dropout"}
 
 
 @dataclass(frozen=True)
-class Context:
+class Environment:
     builder: GraphBuilder
     weights: Weights
     opsets: Mapping[str, int]
@@ -39,7 +39,7 @@ class Context:
     depth: int = 0
 
 
-class _Step(NamedTuple):
+class _Instruction(NamedTuple):
     kernel: Bound
     inputs: list[int]
     outputs: list[int]
@@ -52,7 +52,7 @@ class Program:
 
     def __init__(
         self,
-        context: Context,
+        environment: Environment,
         nodes: Sequence[Node],
         inputs: Sequence[Value | None],
         outputs: Sequence[Value],
@@ -66,12 +66,12 @@ class Program:
         def load(values: Sequence[Value | None]) -> None:
             for value in values:
                 if value and value not in slots and (tensor := value.const or initializers.get(value)):
-                    known[value] = context.weights.read(value.name, tensor)
+                    known[value] = environment.weights.read(value.name, tensor)
 
         self._steps = []
-        for turn in schedule(nodes, outputs):
-            node, reads, released = turn
-            kernel, is_pure = bind_turn(context, turn)
+        for scheduled in schedule(nodes, outputs):
+            node, reads, released = scheduled
+            kernel, is_pure = bind_node(environment, scheduled)
             load(reads)
             if is_pure and all(value in known for value in reads):
                 known.update(run_once(node, kernel, [known[value] for value in reads]).items())
@@ -81,7 +81,7 @@ class Program:
             else:
                 written = [slots[value or node] for value in node.outputs]
                 freed = [slots[value] for value in released if value not in known]
-                self._steps.append(_Step(kernel, [slots[value] for value in reads], written, freed, node))
+                self._steps.append(_Instruction(kernel, [slots[value] for value in reads], written, freed, node))
         load(outputs)
         self._outputs = [slots[value] for value in outputs]
         self._preset = [known.get(key) for key, slot in slots.items() if slot >= len(inputs)]
@@ -130,24 +130,24 @@ def _failure(node: Node, arguments: Sequence[Any], error: Exception) -> Executio
     return ExecutionError(f"{node} failed: {cause} (its inputs: {', '.join(given) or 'none'})")
 
 
-def bind_turn(context: Context, turn: Turn) -> tuple[Bound, bool]:
-    """A kernel that takes the turn's reads, and whether it is sure to give equal results for equal arguments."""
-    node, opset = turn.node, context.opsets.get(turn.node.domain, 0)
+def bind_node(environment: Environment, scheduled: ScheduledNode) -> tuple[Bound, bool]:
+    """A kernel that takes what the node reads, and whether it is sure to give equal results for equal arguments."""
+    node, opset = scheduled.node, environment.opsets.get(scheduled.node.domain, 0)
     if node.op in CONTROL_FLOW:
-        bodies = {body.attribute: _body(context, turn, body) for body in node.bodies}
-        return CONTROL_FLOW[node.op](node, bodies, context.builder, opset), False
+        bodies = {body.attribute: _body(environment, scheduled, body) for body in node.bodies}
+        return CONTROL_FLOW[node.op](node, bodies, environment.builder, opset), False
     if node.op == "Constant" and "sparse_value" in node.attrs:
         sparse = AttributeProto.FromString(node.attrs["sparse_value"].proto).sparse_tensor
         return lambda: (SparseTensor(sparse).array(),), True
-    if find_function(context.builder.model, node):
-        return _call(context, turn)
+    if find_function(environment.builder.model, node):
+        return _call(environment, scheduled)
     kernel = bind(node.op, node.attrs, opset, len(node.outputs), fallback=True, quiet=False)
     if kernel is None:
         raise UnsupportedError(f"{node} cannot run: the executor has no kernel for it in opset {opset}")
     return kernel, node.op not in _RANDOM
 
 
-def _body(context: Context, turn: Turn, body: Graph) -> Callable[..., list[Any]]:
+def _body(environment: Environment, scheduled: ScheduledNode, body: Graph) -> Callable[..., list[Any]]:
     """Takes the reads of its owner and then its own inputs. A branch that is never taken is never bound."""
 
     @cache
@@ -155,20 +155,22 @@ def _body(context: Context, turn: Turn, body: Graph) -> Callable[..., list[Any]]
         inputs = [value for value in body.inputs if given == len(body.inputs) or value not in body.defaults]
         if given != len(inputs):
             raise ValueError(f"its body takes {len(inputs)} inputs, not {given}")
-        return Program(context, body.ordered(), [*turn.reads, *inputs], body.outputs, stored(body))
+        return Program(environment, body.ordered(), [*scheduled.reads, *inputs], body.outputs, stored(body))
 
-    return lambda *arguments: program(len(arguments) - len(turn.reads)).run(arguments)
+    return lambda *arguments: program(len(arguments) - len(scheduled.reads)).run(arguments)
 
 
-def _call(context: Context, turn: Turn) -> tuple[Bound, bool]:
-    call, model = turn.node, context.builder.model
+def _call(environment: Environment, scheduled: ScheduledNode) -> tuple[Bound, bool]:
+    call, model = scheduled.node, environment.builder.model
     function = find_function(model, call)
     assert function is not None
-    if context.depth >= MAX_CALL_DEPTH:
+    if environment.depth >= MAX_CALL_DEPTH:
         raise LimitError(f"function {function.name!r} calls itself, or calls nest more than {MAX_CALL_DEPTH} deep")
-    opsets = {**context.opsets, **{standard_domain(entry.domain): entry.version for entry in function.opset_import}}
+    opsets = {**environment.opsets, **{standard_domain(entry.domain): entry.version for entry in function.opset_import}}
     nodes, outputs = instantiate(function, call, model)
     if call.domain == DOMAIN and len(outputs) == 1 and (fused := bind_in_place(call, outputs[0], opsets.get("", 0))):
         return fused, True
-    program = Program(replace(context, opsets=opsets, depth=context.depth + 1), nodes, turn.reads, outputs, {})
+    program = Program(
+        replace(environment, opsets=opsets, depth=environment.depth + 1), nodes, scheduled.reads, outputs, {}
+    )
     return lambda *arguments: tuple(program.run(arguments)), False

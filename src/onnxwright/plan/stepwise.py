@@ -11,13 +11,13 @@ import numpy as np
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Node, Value
 from onnxwright.ops.kernels import Bound
-from onnxwright.plan.liveness import Turn, schedule
-from onnxwright.plan.program import Context, bind_turn, run_once
-from onnxwright.plan.shelf import Column, Shelf
+from onnxwright.plan.array_store import ArrayStore, Column
+from onnxwright.plan.liveness import ScheduledNode, schedule
+from onnxwright.plan.program import Environment, bind_node, run_once
 from onnxwright.plan.weights import Weights, stored
 
 
-class Step(NamedTuple):
+class BoundNode(NamedTuple):
     node: Node
     reads: list[Value]
     """The values that differ from run to run."""
@@ -28,35 +28,37 @@ class Step(NamedTuple):
 
 def steps(
     builder: GraphBuilder, nodes: Sequence[Node], given: Iterable[Value], wanted: Iterable[Value]
-) -> Iterator[Step]:
+) -> Iterator[BoundNode]:
     """A step for each node that leads from the given values to the wanted ones. The other nodes run here, once."""
     varying, initializers = set(given), stored(builder.graph)
     fixed: dict[Value | None, Any] = {}
-    for turn in schedule(nodes, wanted):
-        context = Context(builder, Weights(), builder.model.opsets)
-        kernel, _ = bind_turn(context, turn)
-        known = {value: fixed.get(value) for value in turn.reads if value not in varying}
+    for scheduled in schedule(nodes, wanted):
+        environment = Environment(builder, Weights(), builder.model.opsets)
+        kernel, _ = bind_node(environment, scheduled)
+        known = {value: fixed.get(value) for value in scheduled.reads if value not in varying}
         for value in filter(None, known):
             if value not in fixed:
-                known[value] = context.weights.read(value.name, value.const or initializers[value])
-        run = partial(_run, turn, kernel, known)
-        if reads := [value for value in turn.reads if value and value in varying]:
-            varying.update(filter(None, turn.node.outputs))
-            yield Step(turn.node, reads, turn.released, run)
+                known[value] = environment.weights.read(value.name, value.const or initializers[value])
+        run = partial(_run, scheduled, kernel, known)
+        if reads := [value for value in scheduled.reads if value and value in varying]:
+            varying.update(filter(None, scheduled.node.outputs))
+            yield BoundNode(scheduled.node, reads, scheduled.released, run)
         else:
             fixed.update(run({}).items())
-        for value in turn.released:
+        for value in scheduled.released:
             fixed.pop(value, None)
         known.clear()
 
 
-def _run(turn: Turn, kernel: Bound, known: Mapping[Any, Any], values: Mapping[Any, Any]) -> dict[Value, Any]:
+def _run(
+    scheduled: ScheduledNode, kernel: Bound, known: Mapping[Any, Any], values: Mapping[Any, Any]
+) -> dict[Value, Any]:
     with np.errstate(all="ignore"):
-        return run_once(turn.node, kernel, [known[v] if v in known else values[v] for v in turn.reads])
+        return run_once(scheduled.node, kernel, [known[v] if v in known else values[v] for v in scheduled.reads])
 
 
 def sweep(
-    builder: GraphBuilder, feeds: Mapping[str, Column], wanted: Iterable[Value], shelf: Shelf
+    builder: GraphBuilder, feeds: Mapping[str, Column], wanted: Iterable[Value], store: ArrayStore
 ) -> Iterator[tuple[Value, Column]]:
     """Takes all items through each node before the next. Each wanted value comes as soon as it is known.
 
@@ -66,10 +68,10 @@ def sweep(
     live = {value: feeds[value.name] for value in builder.graph.inputs if value.name in feeds}
     yield from [(value, column) for value, column in live.items() if value in wanted]
     # A wanted value is let go after its last reader like any other, so that they are never all held at once.
-    nodes = [turn.node for turn in schedule(builder.graph.ordered(), wanted)]
+    nodes = [scheduled.node for scheduled in schedule(builder.graph.ordered(), wanted)]
     read = {value for node in nodes for value in node.reads()}
     for step in steps(builder, nodes, live, [value for value in wanted if value not in read]):
-        results = {value: Column(shelf) for value in step.node.outputs if value}
+        results = {value: Column(store) for value in step.node.outputs if value}
         for arguments in zip(*[live[value] for value in step.reads]):
             for value, result in step.run(dict(zip(step.reads, arguments))).items():
                 results[value].append(result)

@@ -28,7 +28,7 @@ _MAX_READERS = 3
 """A rotary embedding reads its input three times."""
 
 
-class _Absorption:
+class _UpstreamFold:
     """A search upstream for the constants that can take over a map, and the nodes that change on the way."""
 
     def __init__(self, op: Draft) -> None:
@@ -128,11 +128,11 @@ def fold_affine_into_producer(op: Draft, root: Node) -> dict[Value, Value] | Non
     step = read_affine(op, root)
     if step is None or not (step[1].scales or step[1].shifts):
         return None
-    absorption = _Absorption(op)
-    require(absorption.reaches_constants(*step), "no constant can take it over")
-    require(absorption.is_private(root), "an inner value has another consumer")
+    fold = _UpstreamFold(op)
+    require(fold.reaches_constants(*step), "no constant can take it over")
+    require(fold.is_private(root), "an inner value has another consumer")
     require(abs(step[1].scale).max() <= MAX_GAIN, "the scale would magnify the change in rounding")
-    changed, same = absorption.rebuild()
+    changed, same = fold.rebuild()
     return {root.output: changed[source], **same}
 
 

@@ -24,7 +24,7 @@ _MAX_DEPTH = 4
 _HIDES_ZERO = "an empty result may hide a division by 0"
 
 
-def _covers(shapes: Iterable[Shape], full: Shape) -> bool:
+def _broadcast_to(shapes: Iterable[Shape], full: Shape) -> bool:
     """Whether shapes, each of which broadcasts to `full`, make all of it together."""
     shapes = list(shapes)
     return max(map(len, shapes)) == len(full) and all(
@@ -33,7 +33,7 @@ def _covers(shapes: Iterable[Shape], full: Shape) -> bool:
     )
 
 
-def _seed(op: Draft, node: Node) -> Value:
+def _repeated_value(op: Draft, node: Node) -> Value:
     """What an `Expand` or a `ConstantOfShape` repeats."""
     if node.op == "Expand":
         return node.operand()
@@ -52,17 +52,17 @@ def _uniform(op: Draft, value: Value, depth: int = _MAX_DEPTH) -> Value | None:
     if node is None or not depth:
         return None
     if node.op == "ConstantOfShape":
-        return _seed(op, node)
+        return _repeated_value(op, node)
     return _uniform(op, node.operand(), depth - 1) if node.op in MOVES_DATA and node.op != "Concat" else None
 
 
-def _compact(op: Draft, value: Value) -> Value:
+def _unbroadcast(op: Draft, value: Value) -> Value:
     """A value that broadcasts to this one, and takes less to make. Or else this one."""
     node = value.producer
     if node is None or value.const:
         return value
     if node.op in _FILLS:
-        return _seed(op, node)
+        return _repeated_value(op, node)
     if node.op == "Gather" and (table := node.inputs[0]) and table.const and (indices := node.inputs[1]):
         index = _uniform(op, indices)
         if index and op.get(node, "axis") == 0 and table.shape and op.proves_ge(table.shape[0], abs(scalar(index)) + 1):
@@ -103,10 +103,10 @@ def fix_expand_target(op: Draft, root: Node, x: Value, target: Value) -> Value |
 @pattern("Expand(inner := (Expand | ConstantOfShape)(...), target)", shared=True)
 def merge_expands(op: Draft, root: Node, inner: Node, target: Value) -> Value:
     """Expand(Expand(x)) = Expand(x)"""
-    x, shape, sizes = _seed(op, inner), root.output.shape, target.type.values
+    x, shape, sizes = _repeated_value(op, inner), root.output.shape, target.type.values
     if (fixed := _constant_target(x.shape, shape)) is not None:
         return op.rebuild(root, x, fixed)
-    require(sizes is not None and _covers([x.shape, sizes], shape), "each of them makes another axis grow")
+    require(sizes is not None and _broadcast_to([x.shape, sizes], shape), "each of them makes another axis grow")
     return op.rebuild(root, x, target)
 
 
@@ -124,9 +124,9 @@ def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
     """
     operands = root.operands
     for index, value in enumerate(operands):
-        if (compact := _compact(op, value)) is not value:
+        if (compact := _unbroadcast(op, value)) is not value:
             changed = [*operands[:index], compact, *operands[index + 1 :]]
-            if _covers([operand.shape for operand in changed], root.output.shape):
+            if _broadcast_to([operand.shape for operand in changed], root.output.shape):
                 require(not (index and is_integer_division(root)) or scalar(compact), _HIDES_ZERO)
                 require_same_bits(op, root)
                 return op.rebuild(root, *changed)
@@ -143,7 +143,7 @@ def expand_last(op: Draft, root: Node) -> Value | None:
             require(not is_integer_division(root), _HIDES_ZERO)
             require(value.elem_type != TensorProto.STRING, "an empty result may hide text that is no number")
             require_same_bits(op, root)
-            small = op.rebuild(root, *[_seed(op, fill) if other is value else other for other in root.inputs])
+            small = op.rebuild(root, *[_repeated_value(op, fill) if other is value else other for other in root.inputs])
             return op.Expand(small, fill.inputs[-1])
     return None
 
@@ -153,7 +153,7 @@ def broadcast_batches(op: Draft, root: Node, a: Value, b: Value) -> Value:
     """Expand(a) @ b = a @ b, where only batch axes grow that the other operand has"""
     for small, full in zip((a, b), root.operands):
         require(small.rank >= 2 and small.shape[-2:] == full.shape[-2:], "a matrix itself grows")
-    require(_covers([a.shape[:-2], b.shape[:-2]], root.output.shape[:-2]), "the result would be smaller")
+    require(_broadcast_to([a.shape[:-2], b.shape[:-2]], root.output.shape[:-2]), "the result would be smaller")
     return op.rebuild(root, a, b)
 
 

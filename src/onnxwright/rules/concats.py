@@ -9,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright.analysis.neighbours import require_not_dequantized
-from onnxwright.analysis.parameters import elements, scalar
+from onnxwright.analysis.parameters import elements
 from onnxwright.analysis.slices import Cut, cuts_of, span_of
-from onnxwright.dim import product
 from onnxwright.ir import Type
-from onnxwright.ops.traits import VIEWS
-from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import sliced, viewed
+from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
+from onnxwright.rewrite.views import sliced
 
 _WIDE = 64
 
@@ -117,7 +114,7 @@ def _adjacent_spans(op: Draft, whole: Value, parts: list[Value], first: int, axi
     return spans
 
 
-class _Seams(dict[tuple[Value, Type], tuple[list[int], int]]):
+class _PartOffsets(dict[tuple[Value, Type], tuple[list[int], int]]):
     """The static starts of the parts of each `Concat`, found once for all its readers.
 
     Those that count from the back come first, and their number is kept beside them.
@@ -159,17 +156,17 @@ def slice_of_concat(op: Draft, root: Node, concat: Node, axis: int) -> Value | N
     cuts = cuts_of(op, root)
     if axis not in cuts or not all(cut.is_constant for cut in cuts.values()):
         return None
-    seams, cut, total = op.state(_Seams), cuts.pop(axis), concat.output.shape[axis]
+    offsets, cut, total = op.state(_PartOffsets), cuts.pop(axis), concat.output.shape[axis]
     if isinstance(total, int):
         taken = cut.positions(total)
         require(taken, "the slice is empty")
-        part, start = seams.holder(concat, axis, *sorted((taken[0], taken[-1])))
+        part, start = offsets.holder(concat, axis, *sorted((taken[0], taken[-1])))
         if (taken.start, taken.step, len(taken)) != (start, 1, part.shape[axis]) and not len(taken) == part.shape[
             axis
         ] == 1:
             cuts[axis] = Cut.of(range(taken.start - start, taken.stop - start, taken.step))
     else:
-        part, start = seams.part_at(concat, axis, cut.start)
+        part, start = offsets.part_at(concat, axis, cut.start)
         is_all = (cut.start, cut.step, root.output.shape[axis]) == (start, 1, part.shape[axis])
         require(is_all, "it may read from several parts")
     return _same_shape(sliced(op, part, cuts), root)
@@ -186,64 +183,11 @@ def gather_of_concat(op: Draft, root: Node, concat: Node, indices: Const, axis: 
         return None
     if isinstance(total, int):
         taken = tuple([index + total if index < 0 else index for index in taken])
-    part, start = op.state(_Seams).holder(concat, axis, min(taken), max(taken))
+    part, start = op.state(_PartOffsets).holder(concat, axis, min(taken), max(taken))
     return _same_shape(op.rebuild(root, part, np.reshape(taken, indices.tensor.shape) - start), root)
 
 
 @pattern("Split(Concat(*parts, axis=axis), ..., axis=axis)", shared=True)
 def split_of_concat(op: Draft, root: Node, parts: list[Value]) -> list[Value] | None:
-    """Split(Concat(a, b)) = a, b, where it cuts at the seams"""
+    """Split(Concat(a, b)) = a, b, where it cuts where the parts meet"""
     return parts if [part.shape for part in parts] == [piece and piece.shape for piece in root.outputs] else None
-
-
-@pattern("Split(x, ..., axis=axis)")
-def split_to_slice(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """A Split of which one piece is read = Slice"""
-    pieces = [piece for piece in root.outputs if piece]
-    read = [index for index, piece in enumerate(pieces) if piece.uses]
-    if len(read) != 1 or len(pieces) != len(root.outputs):
-        return None
-    piece = pieces[read[0]]
-    start = sum(other.shape[axis] for other in pieces[: read[0]])
-    cut = Cut(start, start + piece.shape[axis])
-    require(cut.is_constant and isinstance(x.shape[axis], int), "the sizes are only known at run time")
-    return {piece: sliced(op, x, {axis: cut})}
-
-
-@pattern("Split(x, ..., axis=axis)", stage=Stage.LATE)
-def view_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """A view of each piece of a Split = a Split of one view"""
-    views = [reader for piece in root.outputs if piece and len(piece.uses) == 1 for reader in piece.uses]
-    if len(views) < max(len(root.outputs), 2) or any(v.op not in VIEWS or v.graph is not root.graph for v in views):
-        return None
-    require([view.inputs[0] for view in views] == list(root.outputs) and x.type.values is None, "these are sizes")
-    shapes, outer = [view.output.shape for view in views], product(x.shape[:axis])
-    for seam in reversed(range(len(shapes[0]))):
-        head, tail = shapes[0][:seam], shapes[0][seam + 1 :]
-        sizes = [size for shape in shapes for size in shape[seam : seam + 1] if isinstance(size, int)]
-        if product(head) == outer and shapes == [(*head, size, *tail) for size in sizes]:
-            pieces = op.Split(viewed(op, x, (*head, sum(sizes), *tail)), split=sizes, axis=seam, outputs=len(sizes))
-            return {view.output: piece for view, piece in zip(views, pieces)}
-    raise Declined("the views differ, or mix the split axis with those before it")
-
-
-@pattern("Gather(x, 0, axis=axis)", stage=Stage.LATE)
-def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """x[0], x[1], x[2] = a Split of the view that joins their axis with the next"""
-    if len(x.uses) < 2 or x.type.values is not None or root.output.rank != x.rank - 1 or axis == x.rank - 1:
-        return None
-    count, size = x.shape[axis : axis + 2]
-    if not (isinstance(count, int) and isinstance(size, int) and size and count == len(x.uses)):
-        return None
-    require(count > 2 or (x.producer and x.producer.op in VIEWS), "it would take as many nodes")
-    require_not_dequantized(x)
-    pieces = {
-        scalar(index) % count: node.output
-        for node in x.uses
-        if node.op == "Gather" and node.graph is root.graph and op.get(node, "axis") == axis
-        if (index := node.inputs[1]) and index.const and not index.const.shape
-    }
-    require(len(pieces) == count, "an index is left out")
-    whole = viewed(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
-    made = op.Split(whole, split=[size] * count, axis=axis, outputs=count)
-    return {piece: made[index] for index, piece in pieces.items()}

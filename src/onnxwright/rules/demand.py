@@ -12,7 +12,7 @@ from onnxwright.analysis.forecast import Forecast
 from onnxwright.analysis.guesses import GUESSES, size_in_bytes
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parts import Lookup, Need, Part, narrowed, unexpanded
-from onnxwright.analysis.slices import END, Cut
+from onnxwright.analysis.slices import Cut
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import product
 from onnxwright.errors import BuildError, Declined, ExpressionError, LimitError, PatchError, ShapeError
@@ -20,6 +20,7 @@ from onnxwright.ir import Graph, Node, Shape, Value, tensor_type
 from onnxwright.ops.axes import Window, statement_of
 from onnxwright.ops.call import replaced
 from onnxwright.ops.shuffles import inverse
+from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import ACTIVATIONS, MOVES_DATA, POOLS, PRODUCTS, TRANSCENDENTAL, VIEWS
 from onnxwright.rewrite import Draft, GraphPass
 from onnxwright.rewrite.views import sliced

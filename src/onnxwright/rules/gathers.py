@@ -7,10 +7,11 @@ from onnx import TensorProto
 
 from onnxwright.analysis.parameters import elements
 from onnxwright.analysis.progressions import Progressions, read_indices
-from onnxwright.analysis.slices import END, Cut
+from onnxwright.analysis.slices import Cut
 from onnxwright.analysis.views import counted
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Shape
+from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import VIEWS
 from onnxwright.rewrite import Const, Declined, Draft, Node, Value, pattern, require
 from onnxwright.rewrite.views import constant_view, sliced, viewed
@@ -74,7 +75,9 @@ def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, st
     return op.Slice(rows, starts, ends, axes and op.constant(axes, starts.elem_type), part.input(4))
 
 
-def _corner(op: Draft, progressions: Progressions, x: Value, axis: int, counts: list[Dim], shape: Shape) -> Value:
+def _leading_block(
+    op: Draft, progressions: Progressions, x: Value, axis: int, counts: list[Dim], shape: Shape
+) -> Value:
     """In `shape`, the first `counts` elements on the axes from `axis` on, of which only the last may be cut short."""
     *outer, last = counts
     end = axis + len(outer)
@@ -106,7 +109,7 @@ def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, a
     source = node.inputs[0] if node and node.op in VIEWS and node.inputs[0] else data
     if sizes != counts:
         unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
-        return _corner(op, progressions, viewed(op, source, unfolded), axis, counts, shape)
+        return _leading_block(op, progressions, viewed(op, source, unfolded), axis, counts, shape)
     return viewed(op, source, shape)
 
 
@@ -116,7 +119,7 @@ def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -
     progressions, shape = Progressions(op), root.output.shape
     box = progressions.box(indices)
     require(all(start == 0 for start, _ in box), "the indices do not start at 0")
-    return _corner(op, progressions, x, 0, [count for _, count in box], shape)
+    return _leading_block(op, progressions, x, 0, [count for _, count in box], shape)
 
 
 def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:

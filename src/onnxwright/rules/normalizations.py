@@ -31,10 +31,10 @@ def fuse_layer_normalization(op: Draft, root: Node, spread: Value, epsilon: floa
         return None
     x, axes = found
     divisor, is_inverse, scale = _divisor(root, x, axes, spread)
-    if is_inverse and (shifted := _applied_to_both(op, divisor, x, axes)):
+    if is_inverse and (shifted := _distributed_form(op, divisor, x, axes)):
         result, bias = shifted
     else:
-        result, centred, scale = _applied(divisor, is_inverse, scale, x.shape, axes)
+        result, centred, scale = _quotient(divisor, is_inverse, scale, x.shape, axes)
         require(uncentred(op, centred, axes) is x, "it divides something else than x - mean(x)")
         bias = None
     if scale is None and bias is None:
@@ -52,7 +52,7 @@ def fuse_rms_normalization(op: Draft, root: Node, spread: Value, epsilon: float)
     if not (found := moment_of(op, spread)) or not found.is_second:
         return None
     x, axes, _ = found
-    result, dividend, scale = _applied(*_divisor(root, x, axes, spread), x.shape, axes)
+    result, dividend, scale = _quotient(*_divisor(root, x, axes, spread), x.shape, axes)
     require(dividend is x, "it divides something else than x")
     if scale is None:
         result, scale = _followed_by("Mul", result, x.shape, axes)
@@ -81,7 +81,7 @@ def _divisor(root: Node, x: Value, axes: tuple[int, ...], spread: Value) -> tupl
     return value, is_inverse, scale
 
 
-def _applied(
+def _quotient(
     divisor: Value, is_inverse: bool, scale: Value | None, shape: Shape, axes: tuple[int, ...]
 ) -> tuple[Value, Value, Value | None]:
     """The quotient, its dividend, and the scale, which may have been applied to the dividend first."""
@@ -96,7 +96,7 @@ def _applied(
     return node.output, dividend, scale
 
 
-def _applied_to_both(op: Draft, inverse: Value, x: Value, axes: tuple[int, ...]) -> tuple[Value, Value | None] | None:
+def _distributed_form(op: Draft, inverse: Value, x: Value, axes: tuple[int, ...]) -> tuple[Value, Value | None] | None:
     """The result and the bias of TensorFlow's `x * inverse + (bias - mean * inverse)`."""
     products = {other_operand(node, inverse): node.output for node in inverse.uses if node.op == "Mul"}
     if len(products) != 2 or len(inverse.uses) != 2 or x not in products:

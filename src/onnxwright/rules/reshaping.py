@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
+from onnxwright.analysis.moments import axes_reduced_by
 from onnxwright.analysis.neighbours import require_not_dequantized
 from onnxwright.analysis.regions import private_ancestors
 from onnxwright.analysis.sensitivity import require_same_bits
 from onnxwright.analysis.views import broadcast_in_view
 from onnxwright.ir import Shape
-from onnxwright.ops.traits import BROADCASTING, PURE_ELEMENTWISE, REDUCTIONS, VIEWS, any_of
+from onnxwright.ops.traits import ARG_REDUCTIONS, BROADCASTING, PURE_ELEMENTWISE, REDUCTIONS, VIEWS, any_of
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import constant_view, viewed
 from onnxwright.rules.views import VIEW
 
-_REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
+_REDUCING = REDUCTIONS | ARG_REDUCTIONS
 _MAX_REGION = 16
-
-
-def _reduced_axes(op: Draft, node: Node, x: Value) -> tuple[int, ...]:
-    if node.op in ("ArgMax", "ArgMin"):
-        return (op.get(node, "axis"),)
-    return op.get(node, "axes") or (() if node.attrs.get("noop_with_empty_axes") else tuple(range(x.rank)))
 
 
 def _flipped(op: Draft, node: Node, shape: Shape) -> Value | None:
     """The reduction with the other `keepdims`, if that has this shape."""
     x = node.operand()
-    axes, keeps = _reduced_axes(op, node, x), not op.get(node, "keepdims")
+    axes, keeps = axes_reduced_by(op, node), not op.get(node, "keepdims")
     result = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes])
     return op.rebuild(node, *node.inputs, keepdims=int(keeps)) if result == shape else None
 
@@ -42,7 +37,7 @@ def remove_reduction_of_one(op: Draft, root: Node, x: Value) -> Value | None:
 
     There is nothing to combine, and a view copies no element.
     """
-    if any(x.shape[axis] != 1 for axis in _reduced_axes(op, root, x)):
+    if any(x.shape[axis] != 1 for axis in axes_reduced_by(op, root)):
         return None
     require_not_dequantized(x)
     return constant_view(op, x, root.output.shape)

@@ -66,7 +66,7 @@ def _merge_readers(op: Draft, whole: Value, ends: list[Value], widths: list[int]
     return operand and (op.rebuild(first, whole, operand), results)
 
 
-def _sequel(node: Node) -> list[str]:
+def _following_ops(node: Node) -> list[str]:
     """The operators that follow in a straight line. Sorting by it puts products that are treated alike side by side."""
     ops: list[str] = []
     while len(ops) < 5 and node.outputs[0] and (reader := only_reader(node.output)):
@@ -95,9 +95,9 @@ def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Va
     siblings = [node for node in x.uses if _is_sibling(node, root)]
     if len(siblings) < 2:
         return None
-    sequels = {node: _sequel(node) for node in siblings}
-    siblings.sort(key=lambda node: (sequels[node], node.position))
-    are_heads = all(sequel[:2] == ["Reshape", "Transpose"] for sequel in sequels.values())
+    followers = {node: _following_ops(node) for node in siblings}
+    siblings.sort(key=lambda node: (followers[node], node.position))
+    are_heads = all(ops[:2] == ["Reshape", "Transpose"] for ops in followers.values())
     require(len(siblings) > 2 or are_heads, "two products are as few nodes as one and a Split")
     require(
         _may_be_few_rows(op, x) or op.proves_ge(w.shape[0], op.target.costs.long_sum),

@@ -76,7 +76,7 @@ class FoldKnownSizes(_SizePass):
         return {value: made[value.type] for value in constant if not op.veto(value, made[value.type])}
 
 
-class _Firsts(dict[tuple[Graph, Type], Value]):
+class _EarliestValues(dict[tuple[Graph, Type], Value]):
     """The earliest value of each graph with these contents. It may have changed or gone since, so a hit is checked."""
 
     def __init__(self, op: Draft) -> None:
@@ -98,9 +98,9 @@ class ShareEqualSizes(_SizePass):
     stage = Stage.MAIN
 
     def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
-        firsts, own = op.state(_Firsts), {value.type: value for value in reversed(values)}
-        firsts.update(((op.graph, known), value) for known, value in own.items())
-        originals = {known: firsts.outside(op.graph, known) or value for known, value in own.items()}
+        earliest, own = op.state(_EarliestValues), {value.type: value for value in reversed(values)}
+        earliest.update(((op.graph, known), value) for known, value in own.items())
+        originals = {known: earliest.outside(op.graph, known) or value for known, value in own.items()}
         repeats = {value: originals[value.type] for value in values if originals[value.type] is not value}
         return {value: repeats[value] for value in _still_read(repeats) if not op.veto(value, repeats[value])}
 
@@ -111,7 +111,7 @@ class RebuildSizes(_SizePass):
     stage = Stage.LATE
 
     def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
-        old = {value: None for value in values if _is_plain(value) and not value.is_output}
+        old = {value: None for value in values if _can_be_rebuilt(value) and not value.is_output}
         needed = _still_read(old)
         sizes = _Rebuilder(op, old)
         pending = [value.producer for value in reversed(old) if value.producer and value.producer.op == "Shape"]
@@ -125,7 +125,7 @@ class RebuildSizes(_SizePass):
         return redirects if Forecast(redirects).saved_nodes > 0 else {}
 
 
-def _is_plain(value: Value) -> bool:
+def _can_be_rebuilt(value: Value) -> bool:
     """Whether it is a scalar or vector of sizes that its node reads, moves, or does one integer operation on."""
     node = value.producer
     if node is None or value.type.elem_type not in INDEX_TYPES or value.rank > 1:

@@ -9,9 +9,10 @@ from operator import add
 from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import require_not_dequantized
-from onnxwright.analysis.slices import END, Cut, cuts_of, margins_of, slice_entries, span_of
+from onnxwright.analysis.slices import Cut, cuts_of, margins_of, slice_entries, span_of
 from onnxwright.dim import Dim
 from onnxwright.ir import Graph
+from onnxwright.ops.spelling import END
 from onnxwright.rewrite import Declined, Draft, Ints, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.views import sliced
 
@@ -84,7 +85,7 @@ def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
     return op.Slice(x, *[op.Concat(*pair, axis=0) for pair in pairs], axes, steps)
 
 
-def _leaders(op: Draft) -> dict[tuple[Value, Graph], Node]:
+def _first_slices(op: Draft) -> dict[tuple[Value, Graph], Node]:
     """Of the slices of a value in a graph, the one that was looked at first."""
     return {}
 
@@ -95,11 +96,11 @@ def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | Non
     if len(x.uses) < 2 or x.type.values is not None or x.const:
         return None
     # One of them acts for all, which keeps many slices linear.
-    leaders = op.state(_leaders)
-    leader = leaders.get((x, root.graph))
-    if leader is not None and leader is not root and leader.alive:
+    firsts = op.state(_first_slices)
+    first = firsts.get((x, root.graph))
+    if first is not None and first is not root and first.alive:
         return None
-    leaders[x, root.graph] = root
+    firsts[x, root.graph] = root
     require_not_dequantized(x)
     siblings = (node for node in x.uses if node.op == "Slice" and node.graph is root.graph and node.inputs[0] is x)
     nodes = sorted(siblings, key=lambda node: node.position)

@@ -4,12 +4,69 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from onnxwright.analysis.neighbours import only_reader
-from onnxwright.ops.traits import POSITION_INDEPENDENT, PURE_ELEMENTWISE
+from onnxwright.analysis.neighbours import only_reader, require_not_dequantized
+from onnxwright.analysis.parameters import scalar
+from onnxwright.analysis.slices import Cut
+from onnxwright.dim import product
+from onnxwright.errors import Declined
+from onnxwright.ops.traits import POSITION_INDEPENDENT, PURE_ELEMENTWISE, VIEWS
 from onnxwright.rewrite import Draft, Ints, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import constant_view
+from onnxwright.rewrite.views import constant_view, sliced, viewed
 
 _MAX_READERS = 16
+
+
+@pattern("Split(x, ..., axis=axis)")
+def split_to_slice(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """A Split of which one piece is read = Slice"""
+    pieces = [piece for piece in root.outputs if piece]
+    read = [index for index, piece in enumerate(pieces) if piece.uses]
+    if len(read) != 1 or len(pieces) != len(root.outputs):
+        return None
+    piece = pieces[read[0]]
+    start = sum(other.shape[axis] for other in pieces[: read[0]])
+    cut = Cut(start, start + piece.shape[axis])
+    require(cut.is_constant and isinstance(x.shape[axis], int), "the sizes are only known at run time")
+    return {piece: sliced(op, x, {axis: cut})}
+
+
+@pattern("Split(x, ..., axis=axis)", stage=Stage.LATE)
+def view_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """A view of each piece of a Split = a Split of one view"""
+    views = [reader for piece in root.outputs if piece and len(piece.uses) == 1 for reader in piece.uses]
+    if len(views) < max(len(root.outputs), 2) or any(v.op not in VIEWS or v.graph is not root.graph for v in views):
+        return None
+    require([view.inputs[0] for view in views] == list(root.outputs) and x.type.values is None, "these are sizes")
+    shapes, outer = [view.output.shape for view in views], product(x.shape[:axis])
+    for new_axis in reversed(range(len(shapes[0]))):
+        head, tail = shapes[0][:new_axis], shapes[0][new_axis + 1 :]
+        sizes = [size for shape in shapes for size in shape[new_axis : new_axis + 1] if isinstance(size, int)]
+        if product(head) == outer and shapes == [(*head, size, *tail) for size in sizes]:
+            pieces = op.Split(viewed(op, x, (*head, sum(sizes), *tail)), split=sizes, axis=new_axis, outputs=len(sizes))
+            return {view.output: piece for view, piece in zip(views, pieces)}
+    raise Declined("the views differ, or mix the split axis with those before it")
+
+
+@pattern("Gather(x, 0, axis=axis)", stage=Stage.LATE)
+def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
+    """x[0], x[1], x[2] = a Split of the view that joins their axis with the next"""
+    if len(x.uses) < 2 or x.type.values is not None or root.output.rank != x.rank - 1 or axis == x.rank - 1:
+        return None
+    count, size = x.shape[axis : axis + 2]
+    if not (isinstance(count, int) and isinstance(size, int) and size and count == len(x.uses)):
+        return None
+    require(count > 2 or (x.producer and x.producer.op in VIEWS), "it would take as many nodes")
+    require_not_dequantized(x)
+    pieces = {
+        scalar(index) % count: node.output
+        for node in x.uses
+        if node.op == "Gather" and node.graph is root.graph and op.get(node, "axis") == axis
+        if (index := node.inputs[1]) and index.const and not index.const.shape
+    }
+    require(len(pieces) == count, "an index is left out")
+    whole = viewed(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
+    made = op.Split(whole, split=[size] * count, axis=axis, outputs=count)
+    return {piece: made[index] for index, piece in pieces.items()}
 
 
 def _pieces(split: Node, axis: int) -> tuple[list[Value], list[int]]:
@@ -110,7 +167,7 @@ def split_among_heads(
     return dict(zip(results, pieces))
 
 
-def _spares_axis(op: Draft, node: Node, axis: int, twins: dict[Value, Value]) -> bool:
+def _is_independent_along(op: Draft, node: Node, axis: int, twins: dict[Value, Value]) -> bool:
     """Whether the node treats each position along the axis alike and by itself."""
     rank = next(iter(twins)).rank
     if any(value is None or value.type.shape is None or value.rank != rank for value in node.outputs):
@@ -134,7 +191,7 @@ def _twin_nodes(op: Draft, twins: dict[Value, Value], axis: int) -> dict[Node, N
                 continue
             wanted = (node.op, node.attrs, op.graph, [read and twins.get(read, read) for read in node.inputs])
             twin = next((n for n in twins[value].uses if (n.op, n.attrs, n.graph, n.inputs) == wanted), None)
-            if twin and node.graph is op.graph and node not in nodes and _spares_axis(op, node, axis, twins):
+            if twin and node.graph is op.graph and node not in nodes and _is_independent_along(op, node, axis, twins):
                 nodes[node] = twin
                 twins.update(zip(filter(None, node.outputs), filter(None, twin.outputs)))
                 values += filter(None, node.outputs)
@@ -153,7 +210,7 @@ def compute_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Val
         ends = [pair for pair in twins.items() if not inside.issuperset([*pair[0].uses, *pair[1].uses])]
         # An operand that is computed from a piece would have to exist before the new Split.
         is_apart = all(
-            value is None or value in twins or value.producer is None or _is_independent(value.producer, root)
+            value is None or value in twins or value.producer is None or _can_precede(value.producer, root)
             for node in nodes
             for value in node.inputs
         )
@@ -172,7 +229,7 @@ def compute_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Val
     return None
 
 
-def _is_independent(node: Node, split: Node) -> bool:
+def _can_precede(node: Node, split: Node) -> bool:
     """Whether it can run before the split, as far as a short search upstream can tell."""
     pending = [node]
     for node in pending:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from onnx import ModelProto, ValueInfoProto, helper
 
+from onnxwright.analysis.functions import needed_functions
 from onnxwright.ir import Graph, Model, Node, Value, clone_nodes
 from onnxwright.log import History
 from onnxwright.rewrite import Replayer
-from onnxwright.rules.cleanup.functions import needed_functions
 from onnxwright.serde import type_proto
 from onnxwright.serde.notes import remove_notes
 

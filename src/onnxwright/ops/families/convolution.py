@@ -12,13 +12,20 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnxwright import dim as dims
 from onnxwright.ir import Array, Shape, Type, tensor_type
-from onnxwright.ops.axes import Axes, Destinations, Window, axis_rule, in_fixed_order, leading
+from onnxwright.ops.axes import Axes, Destinations, axis_rule, in_fixed_order, leading
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import INT32
 from onnxwright.ops.families.joining import padded
 from onnxwright.ops.families.products import centred, for_blas, matmul
 from onnxwright.ops.families.quantization import requantize
-from onnxwright.ops.families.windows import WindowAxis, pads_to_same, read_windows, shared_padding, windows
+from onnxwright.ops.families.windows import (
+    WindowAxis,
+    fixed_windows,
+    pads_to_same,
+    read_windows,
+    shared_padding,
+    windows,
+)
 from onnxwright.ops.kernels import Ints, kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.traits import CHANNELS_FIRST, PRODUCTS, QUANTIZED, declare
@@ -79,19 +86,13 @@ def infer_quantized_conv(call: Call) -> Type:
     return tensor_type(call.input(7).elem_type, convolved(call, 3))
 
 
-def _plain_windows(call: Call, kernel: Shape) -> dict[int, Window]:
-    """By axis, where the attributes alone say where each window lies."""
-    is_plain = not (pads_to_same(call) or call.attrs.get("ceil_mode"))
-    return dict(enumerate(read_windows(call, kernel), 2)) if is_plain else {}
-
-
 @axis_rule("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 def convolution_axes(call: Call, output: Shape) -> Axes:
     rank, weights = len(output), _operands(call, 3 if call.op == "QLinearConv" else 1)[1]
     inputs: dict[int, Destinations] = {0: leading(1, rank)}
     if call.op == "Conv" and call.attrs.get("group", 1) == 1:  # Each filter makes one channel.
         inputs |= {1: (1, *[None] * (rank - 1))} | ({2: (1,)} if call.has(2) else {})
-    found = {} if call.op == "ConvTranspose" else _plain_windows(call, weights[2:])
+    found = {} if call.op == "ConvTranspose" else fixed_windows(call, weights[2:])
     return in_fixed_order(inputs, windows=found, rounds=call.op in ("Conv", "ConvTranspose"))
 
 
@@ -254,23 +255,11 @@ def _banded(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> No
 
 
 @kernel("ConvInteger")
-def conv_integer(
-    x: Array,
-    w: Array,
-    x_zero: Array | None = None,
-    w_zero: Array | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
+def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **window: Any) -> Array:
     """In float64, where these sums are exact."""
     w_zero = None if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1))
     x, w = centred(x, x_zero, np.float64), centred(w, w_zero, np.float64)
-    return conv(x, w, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides).astype(np.int32)
+    return conv(x, w, **window).astype(np.int32)
 
 
 @kernel("QLinearConv")
@@ -284,18 +273,10 @@ def quantized_conv(
     y_scale: Array,
     y_zero: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: str,
-    group: int,
-    dilations: Ints = None,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Any,
 ) -> Any:
     per_channel = (-1, *[1] * (x.ndim - 2))
-    sums = conv_integer(
-        x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides
-    )
+    sums = conv_integer(x, w, x_zero, w_zero, **window)
     if bias is not None:
         sums += bias.reshape(per_channel)
     return requantize(sums, (x_scale * w_scale / y_scale).reshape(per_channel), y_zero)

@@ -16,7 +16,7 @@ from onnxwright.ops.contents import INT64, filled, from_grid, grid, integers, is
 from onnxwright.ops.kernels import along, axis_of, ints, kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.scalars import select
-from onnxwright.ops.spelling import became_inputs
+from onnxwright.ops.spelling import NO_END, became_inputs
 from onnxwright.ops.traits import DISCONTINUOUS, MOVES_DATA, NEVER_ROUNDS, declare
 
 declare("Compress Gather GatherElements GatherND Slice", MOVES_DATA)
@@ -26,9 +26,6 @@ declare("NonZero", NEVER_ROUNDS, DISCONTINUOUS)
 became_inputs("Slice", starts=(1, 10), ends=(2, 10), axes=(3, 10), steps=(4, 10))
 became_inputs("TopK", k=(1, 10))
 
-
-_TO_THE_END = (2**31 - 1, 2**63 - 1)
-"""Ends of a `Slice` that onnxruntime takes as no end at all, in whichever direction."""
 
 _BEYOND = 2**62
 """No size is this large."""
@@ -126,11 +123,11 @@ def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) 
         return None, call.fresh()
     if isinstance(step, Expr) or step > 0:
         first = call.maximum(_position(call, start, size), 0)
-        last = size if end in _TO_THE_END else call.minimum(_position(call, end, size), size)
+        last = size if end in NO_END else call.minimum(_position(call, end, size), size)
         return first, dims.ceil_div(call.maximum(last - first, 0), step)
     call.is_contested |= isinstance(size, int)
     first = call.minimum(call.maximum(_position(call, start, size), 0), size - 1)
-    if end in _TO_THE_END:
+    if end in NO_END:
         # onnxruntime takes everything, and the specification nothing. So a number will be disputed, and left open.
         count = dims.ceil_div(first + 1, -step)
         return None, count if isinstance(count, int) and isinstance(size, int) else call.fresh()

@@ -56,7 +56,7 @@ def concatenated(call: Call, parts: list[Type], axis: int) -> Type:
         call.require(len(shape) == rank, f"the ranks {rank} and {len(shape)} must be equal")
     distinct = list(dict.fromkeys(shapes))
     agree = len({replaced(shape, axis) for shape in distinct}) == 1
-    frame = distinct[0] if agree else _frame(call, distinct, axis)
+    frame = distinct[0] if agree else _sizes_off_axis(call, distinct, axis)
     try:
         result = replaced(frame, axis, from_terms([term for shape in shapes for term in dims.terms(shape[axis])]))
     except LimitError:
@@ -67,7 +67,7 @@ def concatenated(call: Call, parts: list[Type], axis: int) -> Type:
     return tensor_type(elem_type, result)
 
 
-def _frame(call: Call, shapes: list[Shape], axis: int) -> Shape:
+def _sizes_off_axis(call: Call, shapes: list[Shape], axis: int) -> Shape:
     """The sizes off the axis. onnxruntime checks only inputs that have elements, and follows the first if none has."""
     first = shapes[0]
     others = [i for i in range(len(first)) if i != axis]

@@ -185,7 +185,7 @@ def _kernel(*ops: str, wide: bool = False) -> Callable[[Callable[..., Any]], Cal
     return kernel(*[f"com.microsoft::{op}" for op in ops], wide=wide)
 
 
-def _like(x: Array, result: Array, scale: Array, zero: Array | None = None) -> Any:
+def _quantized_like(x: Array, result: Array, scale: Array, zero: Array | None = None) -> Any:
     """A result, quantized to the type of `x`."""
     return quantize(result, scale, np.zeros((), x.dtype) if zero is None else zero)
 
@@ -202,12 +202,12 @@ def dequantize_linear(x: Array, scale: Array, zero: Array | None = None, *, axis
 
 @_kernel("QLinearAdd")
 def quantized_add(*given: Any) -> Any:
-    return _like(given[0], dequantize(*given[:3]) + dequantize(*given[3:6]), *given[6:])
+    return _quantized_like(given[0], dequantize(*given[:3]) + dequantize(*given[3:6]), *given[6:])
 
 
 @_kernel("QLinearMul")
 def quantized_mul(*given: Any) -> Any:
-    return _like(given[0], dequantize(*given[:3]) * dequantize(*given[3:6]), *given[6:])
+    return _quantized_like(given[0], dequantize(*given[:3]) * dequantize(*given[3:6]), *given[6:])
 
 
 @_kernel("QLinearWhere")
@@ -223,14 +223,14 @@ def quantized_concat(scale: Array, zero: Array, *given: Any, axis: int) -> Any:
 
 @_kernel("QLinearSigmoid")
 def quantized_sigmoid(x: Array, scale: Array, zero: Array | None, y_scale: Array, y_zero: Array | None = None) -> Any:
-    return _like(x, sigmoid(dequantize(x, scale, zero)), y_scale, y_zero)
+    return _quantized_like(x, sigmoid(dequantize(x, scale, zero)), y_scale, y_zero)
 
 
 @_kernel("QLinearLeakyRelu")
 def quantized_leaky_relu(
     x: Array, scale: Array, zero: Array | None, y_scale: Array, y_zero: Array | None = None, *, alpha: float = 0.01
 ) -> Any:
-    return _like(x, leaky_relu(dequantize(x, scale, zero), alpha=alpha), y_scale, y_zero)
+    return _quantized_like(x, leaky_relu(dequantize(x, scale, zero), alpha=alpha), y_scale, y_zero)
 
 
 @_kernel("QLinearSoftmax")
@@ -238,7 +238,7 @@ def quantized_softmax(
     x: Array, scale: Array, zero: Array | None, y_scale: Array, y_zero: Array, *, axis: int = -1, opset: int
 ) -> Any:
     """Here `opset` is an attribute: that of the `Softmax` that was quantized."""
-    return _like(x, softmax(dequantize(x, scale, zero), axis=axis, opset=opset), y_scale, y_zero)
+    return _quantized_like(x, softmax(dequantize(x, scale, zero), axis=axis, opset=opset), y_scale, y_zero)
 
 
 @_kernel("QLinearGlobalAveragePool")
@@ -246,7 +246,7 @@ def quantized_global_average_pool(
     x: Array, scale: Array, zero: Array, y_scale: Array, y_zero: Array, *, channels_last: int = 0
 ) -> Any:
     axes = tuple(range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
-    return _like(x, dequantize(x, scale, zero).mean(axes, keepdims=True), y_scale, y_zero)
+    return _quantized_like(x, dequantize(x, scale, zero).mean(axes, keepdims=True), y_scale, y_zero)
 
 
 @_kernel("QLinearAveragePool")
@@ -275,7 +275,7 @@ def quantized_average_pool(
         pads=pads,
         strides=strides,
     )
-    return _like(x, np.moveaxis(pooled, 1, channels), y_scale, y_zero)
+    return _quantized_like(x, np.moveaxis(pooled, 1, channels), y_scale, y_zero)
 
 
 @_kernel("QGemm")
@@ -296,7 +296,7 @@ def quantized_gemm(
 ) -> Any:
     sums = matmul_integer(a.T if transA else a, b.T if transB else b, a_zero, b_zero) + (0 if bias is None else bias)
     result = sums.astype(np.float32) * (alpha * a_scale * b_scale)
-    return result if y_scale is None else _like(a, result, y_scale, y_zero)
+    return result if y_scale is None else _quantized_like(a, result, y_scale, y_zero)
 
 
 @_kernel("MatMulIntegerToFloat")

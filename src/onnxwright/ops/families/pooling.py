@@ -13,12 +13,9 @@ from onnxwright.ir import Array, Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, Window, axis_rule, in_fixed_order, leading
 from onnxwright.ops.call import Call
 from onnxwright.ops.contents import INT64
-from onnxwright.ops.families.convolution import (
-    _plain_windows,
-)
 from onnxwright.ops.families.joining import padded
 from onnxwright.ops.families.reductions import extremes
-from onnxwright.ops.families.windows import WindowAxis, pads_to_same, read_windows, windows
+from onnxwright.ops.families.windows import WindowAxis, fixed_windows, pads_to_same, read_windows, windows
 from onnxwright.ops.kernels import Ints, along, kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.traits import POOLS, declare
@@ -72,7 +69,7 @@ def infer_global_pool(call: Call) -> Type:
 def pool_axes(call: Call, output: Shape) -> Axes | None:
     if call.output_count > 1:  # The indices count through the whole input.
         return None
-    found = _plain_windows(call, call.attrs["kernel_shape"]) if "kernel_shape" in call.attrs else {}
+    found = fixed_windows(call, call.attrs["kernel_shape"]) if "kernel_shape" in call.attrs else {}
     return in_fixed_order({0: leading(2, len(output))}, windows=found, rounds=True)
 
 

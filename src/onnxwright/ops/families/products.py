@@ -12,6 +12,7 @@ from onnxwright.ir import Array, Shape, Type, tensor_type
 from onnxwright.ops.axes import Axes, Destinations, aligned, axis_rule, in_fixed_order, keeps_last, leading
 from onnxwright.ops.call import Call, Unknown, common_elem_type
 from onnxwright.ops.contents import INT32
+from onnxwright.ops.einsum import axis_labels
 from onnxwright.ops.kernels import kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.traits import EXPANSIVE, PRODUCTS, QUANTIZED, declare
@@ -120,17 +121,12 @@ def infer_einsum(call: Call) -> Type:
 
 @axis_rule("Einsum")
 def einsum_axes(call: Call, output: Shape) -> Axes | None:
-    """An axis passes if the output has its label, and no input has that twice."""
-    left, arrow, right = call.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
-
-    def labels(term: str, rank: int) -> list[str | int]:
-        before, dots, after = term.partition(".")
-        return [*before, *(range(len(term) - 1 - rank, 0) if dots else ()), *after]
-
-    terms = [labels(term, len(call.shape(index))) for index, term in enumerate(left.split(","))]
-    if not arrow or any(len(set(term)) < len(term) for term in terms):
+    """An axis passes if the output has its label, and no input has that label twice."""
+    equation = call.attrs["equation"]
+    terms, result = axis_labels(equation, [len(call.shape(index)) for index in range(equation.count(",") + 1)])
+    if any(len(set(term)) < len(term) for term in terms):
         return None
-    axes = {label: axis for axis, label in enumerate(labels(right, len(output)))}
+    axes = {label: axis for axis, label in enumerate(result)}
     return in_fixed_order({index: list(map(axes.get, term)) for index, term in enumerate(terms)}, rounds=True)
 
 

@@ -21,12 +21,20 @@ from onnxwright.ops.families.elementwise import divide
 from onnxwright.ops.kernels import along, axis_of, ints, kernel
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.spelling import became_inputs
-from onnxwright.ops.traits import BOUNDED, CHOOSES_AMONG_ZEROS, EXPANSIVE, NEVER_ROUNDS, REDUCTIONS, declare
+from onnxwright.ops.traits import (
+    ARG_REDUCTIONS,
+    BOUNDED,
+    CHOOSES_AMONG_ZEROS,
+    EXPANSIVE,
+    NEVER_ROUNDS,
+    REDUCTIONS,
+    declare,
+)
 
 declare("ReduceMax ReduceMin", REDUCTIONS, NEVER_ROUNDS, CHOOSES_AMONG_ZEROS)
 declare("ReduceL1 ReduceProd ReduceSum ReduceSumSquare", REDUCTIONS, EXPANSIVE)
 declare("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean", REDUCTIONS)
-declare("ArgMax ArgMin", NEVER_ROUNDS)
+declare("ArgMax ArgMin", ARG_REDUCTIONS, NEVER_ROUNDS)
 declare("CumSum", EXPANSIVE)
 declare("Softmax", BOUNDED)
 
@@ -82,14 +90,14 @@ def _fold(call: Call, op: str, x: Type) -> Any:
     return total if total is not None and scalars.stored(call, total, x.elem_type) == total else None
 
 
-@shape_rule("ArgMax", "ArgMin")
+@shape_rule(*ARG_REDUCTIONS)
 def infer_arg_extreme(call: Call) -> Type:
     return tensor_type(INT64, _reduced(call, call.shape(), [call.attrs.get("axis", 0)]))
 
 
-@axis_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+@axis_rule(*REDUCTIONS, *ARG_REDUCTIONS)
 def reduction_axes(call: Call, output: Shape) -> Axes | None:
-    rank, is_arg = len(call.shape()), call.op.startswith("Arg")
+    rank, is_arg = len(call.shape()), call.op in ARG_REDUCTIONS
     listed = [call.attrs.get("axis", 0)] if is_arg else call.parameter("axes")
     if not listed and call.attrs.get("noop_with_empty_axes"):
         return None

@@ -79,3 +79,9 @@ def windows(
             raise ValueError(f"a window of {span} does not fit an axis of {length}")
         found.append(WindowAxis(size, stride, dilation, before, after, count))
     return found
+
+
+def fixed_windows(call: Call, kernel: Shape) -> dict[int, Window]:
+    """By axis, where the attributes alone say where each window lies."""
+    is_plain = not (pads_to_same(call) or call.attrs.get("ceil_mode"))
+    return dict(enumerate(read_windows(call, kernel), 2)) if is_plain else {}

@@ -34,7 +34,7 @@ class Computed(Tensor):
     __slots__ = ("grain",)
     grain: int
 
-    def compute(self, box: Box, reader: Reader) -> Array:
+    def compute(self, box: Box, reader: BoxReader) -> Array:
         raise NotImplementedError
 
 
@@ -84,7 +84,7 @@ def cut(box: Box, limit: int, first: int = 0) -> Iterator[Box]:
         yield tuple([parts[order.index(axis)] for axis in range(len(box))])
 
 
-class Reader:
+class BoxReader:
     """Reads boxes, and remembers the last of each tensor for as long as every piece uses it.
 
     So an input that several operators share is computed once for a piece, and one that all pieces share only once.
@@ -146,7 +146,7 @@ def _load_ahead(tensor: Tensor, box: Box) -> tuple[Box, Array]:
         box = replaced(box, axis, range(size) if room >= size else range(size)[part.start :][:room])
         if room < size:
             break
-    return box, Reader().fill(tensor, box)
+    return box, BoxReader().fill(tensor, box)
 
 
 def _copy(source: Array, target: Array) -> None:

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxwright.ir import Array, Attributes, Tensor, dtype_of
+from onnxwright.ops.einsum import axis_labels
 from onnxwright.ops.families import indexing, joining
 from onnxwright.ops.families.products import einsum
 from onnxwright.ops.families.reductions import extremes, reduced_axes
 from onnxwright.ops.kernels import Bound, along, axis_of, ints, widened
 from onnxwright.ops.recipes import blocks
-from onnxwright.ops.recipes.blocks import Box, Reader, cut, extents, grain, leading_axis, replaced, whole, within
+from onnxwright.ops.recipes.blocks import Box, BoxReader, cut, extents, grain, leading_axis, replaced, whole, within
 from onnxwright.ops.spelling import attribute, input_index
 from onnxwright.ops.traits import ELEMENTWISE, VIEWS
 
@@ -30,7 +31,7 @@ MAX_MULTIPLICATIONS = 1 << 37
 """Some seconds of BLAS."""
 
 
-class Call(NamedTuple):
+class ConstantCall(NamedTuple):
     op: str
     attrs: Attributes
     opset: int
@@ -64,7 +65,7 @@ class Method(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     grain: int
-    compute: Callable[[Box, Reader], Array]
+    compute: Callable[[Box, BoxReader], Array]
 
 
 def stand_in(tensor: Tensor, shape: tuple[int, ...] | None = None) -> Array:
@@ -77,7 +78,7 @@ def _largest(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _broadcast(operands: Sequence[Tensor], shape: tuple[int, ...], function: Callable[..., Array]) -> Method:
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         parts = [
             reader.read(
                 x,
@@ -93,7 +94,7 @@ def _broadcast(operands: Sequence[Tensor], shape: tuple[int, ...], function: Cal
     return Method(function(*[stand_in(x, (1,)) for x in operands]).dtype, shape, axis, compute)
 
 
-def elementwise(call: Call) -> Method:
+def elementwise(call: ConstantCall) -> Method:
     operands = call.inputs[:1] if call.op in ("Clip", "CastLike") else call.inputs
     shape = np.broadcast_shapes(*[x.shape for x in operands])
     if call.op == "CastLike":
@@ -101,20 +102,20 @@ def elementwise(call: Call) -> Method:
     return _broadcast(operands, shape, call.run)
 
 
-def expand(call: Call) -> Method:
+def expand(call: ConstantCall) -> Method:
     return _broadcast(call.inputs[:1], call.dry_run().shape, lambda x: x)
 
 
-def constant(call: Call) -> Method:
+def constant(call: ConstantCall) -> Method:
     view = call.run()
     return Method(view.dtype, view.shape, leading_axis(view.shape), lambda box, _: within(view, whole(view.shape), box))
 
 
-def transpose(call: Call) -> Method:
+def transpose(call: ConstantCall) -> Method:
     x, view = call.inputs[0], call.dry_run()
     perm = [axis % view.ndim for axis in call.attrs.get("perm", range(view.ndim)[::-1])]
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         return reader.read(x, tuple([box[perm.index(axis)] for axis in range(len(box))])).transpose(perm)
 
     return Method(view.dtype, view.shape, perm.index(grain(x)) if perm else 0, compute)
@@ -146,7 +147,7 @@ def _cover(span: range, shape: tuple[int, ...]) -> Box:
     return tuple(box)
 
 
-def reshape(call: Call) -> Method:
+def reshape(call: ConstantCall) -> Method:
     x, view = call.inputs[0], call.dry_run()
     groups = _groups(x.shape, view.shape)
     before, after = next((pair for pair in groups if pair[0].start <= grain(x) < pair[0].stop), groups[0])
@@ -154,7 +155,7 @@ def reshape(call: Call) -> Method:
     buried = grain(x) > before.start + leading_axis(x.shape[before])
     main = leading_axis(view.shape) if buried else after.start + leading_axis(view.shape[after])
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         spans = [_span(box[new], view.shape[new]) for _, new in groups]
         outer = sum([_cover(span, view.shape[new]) for span, (_, new) in zip(spans, groups)], ())
         spans = [_span(outer[new], view.shape[new]) for _, new in groups]
@@ -170,14 +171,14 @@ def reshape(call: Call) -> Method:
     return Method(view.dtype, view.shape, min(main, max(view.ndim - 1, 0)), compute)
 
 
-def concat(call: Call) -> Method:
+def concat(call: ConstantCall) -> Method:
     main = _largest(call.inputs)
     axis = axis_of(call.attrs["axis"], len(main.shape))
     empty = call.run(*[stand_in(x)[along(axis, slice(0))] for x in call.inputs])
     sizes = [x.shape[axis] for x in call.inputs]
     places = joining.split_ranges(sum(sizes), sizes, len(sizes))
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         start, stop = box[axis].start, box[axis].stop
         parts = [
             reader.read(x, replaced(box, axis, range(max(start - place.start, 0), min(stop, place.stop) - place.start)))
@@ -189,7 +190,7 @@ def concat(call: Call) -> Method:
     return Method(empty.dtype, (*empty.shape[:axis], sum(sizes), *empty.shape[axis + 1 :]), grain(main), compute)
 
 
-def _take(x: Tensor, picks: Sequence[range | Array], reader: Reader) -> Array:
+def _take(x: Tensor, picks: Sequence[range | Array], reader: BoxReader) -> Array:
     """`x` at the given positions of each axis. It reads only the blocks that hold one."""
     listed = {axis: np.asarray(at) for axis, at in enumerate(picks) if not (isinstance(at, range) and at.step == 1)}
     hull: Any = tuple(
@@ -216,7 +217,7 @@ def _take(x: Tensor, picks: Sequence[range | Array], reader: Reader) -> Array:
 def _selection(x: Tensor, picks: Sequence[range | Array], fill: Any = None) -> Method:
     """Each axis of the result lists positions in `x`. With `fill`, -1 at either end stands for that value."""
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         parts = [at[part.start : part.stop] for at, part in zip(picks, box)]
         if fill is None:
             return _take(x, parts, reader)
@@ -231,13 +232,13 @@ def _selection(x: Tensor, picks: Sequence[range | Array], fill: Any = None) -> M
     return Method(dtype_of(x.elem_type), tuple(map(len, picks)), grain(x), compute)
 
 
-def slice_(call: Call) -> Method:
+def slice_(call: ConstantCall) -> Method:
     x = call.inputs[0]
     index = indexing.slices(x.shape, *map(call.parameter, ("starts", "ends", "axes", "steps")))
     return _selection(x, [range(size)[part] for size, part in zip(x.shape, index)])
 
 
-def split(call: Call) -> Method:
+def split(call: ConstantCall) -> Method:
     x = call.inputs[0]
     axis = axis_of(call.parameter("axis"), len(x.shape))
     parts = joining.split_ranges(x.shape[axis], call.parameter("split"), call.output_count)
@@ -248,13 +249,13 @@ def _positions(size: int) -> Array:
     return np.arange(size, dtype=np.int32 if size < 1 << 31 else np.int64)
 
 
-def tile(call: Call) -> Method:
+def tile(call: ConstantCall) -> Method:
     x, repeats = call.inputs[0], call.read(1)
     pairs = zip(x.shape, ints(repeats), strict=True)
     return _selection(x, [range(size) if count == 1 else np.tile(_positions(size), count) for size, count in pairs])
 
 
-def pad(call: Call) -> Method:
+def pad(call: ConstantCall) -> Method:
     x, mode, value = call.inputs[0], call.parameter("mode"), call.parameter("value")
     widths = joining.pad_widths(len(x.shape), call.parameter("pads"), call.parameter("axes"))
     picks = [
@@ -264,7 +265,7 @@ def pad(call: Call) -> Method:
     return _selection(x, picks, np.reshape(0 if value is None else value, ()) if mode == "constant" else None)
 
 
-def gather(call: Call) -> Method:
+def gather(call: ConstantCall) -> Method:
     x, indices = call.inputs[0], call.read(1).astype(np.int64)
     axis = axis_of(call.parameter("axis"), len(x.shape))
     size, after = x.shape[axis], axis + indices.ndim
@@ -272,7 +273,7 @@ def gather(call: Call) -> Method:
         raise IndexError(f"an index is out of range for an axis of {size}")
     indices = np.where(indices < 0, indices + size, indices)
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         chosen = within(indices, whole(indices.shape), box[axis:after]).ravel()
         return _take(x, [*box[:axis], chosen, *box[after:]], reader).reshape(extents(box))
 
@@ -300,7 +301,7 @@ def _contraction(operands: Sequence[Tensor], terms: Sequence[str], result: str) 
     labels = list(dict.fromkeys(main_term))
     main_label = main_term[grain(main)] if main_term else "?"
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         total: Array = np.zeros(extents(box), dtype if dtype.kind in "iu" else np.float64)
         ranges = {label: range(size) for label, size in sizes.items()} | dict(zip(result, box))
         first = labels.index(main_label) if labels else 0
@@ -322,7 +323,7 @@ def _contraction(operands: Sequence[Tensor], terms: Sequence[str], result: str) 
     return Method(dtype, shape, result.index(main_label) if main_label in result else leading_axis(shape), compute)
 
 
-def matmul(call: Call) -> Method:
+def matmul(call: ConstantCall) -> Method:
     a, b = call.inputs
     if a.shape[-1] != b.shape[max(len(b.shape) - 2, 0)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
@@ -332,22 +333,16 @@ def matmul(call: Call) -> Method:
     return _contraction(call.inputs, (left, right), "".join(c for c in batch + "mn" if c in left + right))
 
 
-def einsum_(call: Call) -> Method:
-    inputs, arrow, result = call.attrs["equation"].replace(" ", "").partition("->")
-    spare = "".join(label for label in ascii_letters if label not in inputs + result)
-    terms = [
-        term.replace("...", spare[len(spare) - (len(x.shape) - len(term) + 3) :])
-        for x, term in zip(call.inputs, inputs.split(","), strict=True)
-    ]
-    if not arrow:
-        result = "..." + "".join(sorted(label for label in inputs if label.isalpha() and inputs.count(label) == 1))
-    result = result.replace("...", "".join(label for label in spare if label in "".join(terms)))
+def einsum_(call: ConstantCall) -> Method:
+    inputs, output = axis_labels(call.attrs["equation"], [len(x.shape) for x in call.inputs])
+    spare = [letter for letter in ascii_letters if letter not in call.attrs["equation"]]
+    *terms, result = ("".join(spare[-int(c[1:])] if c[0] == "." else c for c in term) for term in (*inputs, output))
     if not set(result) <= set("".join(terms)):
         raise ValueError("the result has a label that no input has")
     return _contraction(call.inputs, terms, result)
 
 
-def reduce_sum(call: Call) -> Method:
+def reduce_sum(call: ConstantCall) -> Method:
     rank = len(call.inputs[0].shape)
     axes = reduced_axes(rank, call.parameter("axes"), call.parameter("noop_with_empty_axes"))
     term, keep = ascii_letters[:rank], call.parameter("keepdims")
@@ -355,7 +350,7 @@ def reduce_sum(call: Call) -> Method:
     return _contraction(call.inputs[:1], (term,), result)
 
 
-def reduce_extreme(call: Call) -> Method:
+def reduce_extreme(call: ConstantCall) -> Method:
     x, keep = call.inputs[0], call.parameter("keepdims")
     axes = reduced_axes(len(x.shape), call.parameter("axes"), call.parameter("noop_with_empty_axes"))
     kept = [axis for axis in range(len(x.shape)) if keep or axis not in axes]
@@ -365,7 +360,7 @@ def reduce_extreme(call: Call) -> Method:
     def collapsed(box: Box) -> Box:
         return tuple([range(1) if axis in axes else part for axis, part in enumerate(box)])
 
-    def compute(box: Box, reader: Reader) -> Array:
+    def compute(box: Box, reader: BoxReader) -> Array:
         outer = tuple([range(size) if axis in axes else box[kept.index(axis)] for axis, size in enumerate(x.shape)])
         found = np.full(extents(collapsed(outer)), start, dtype)
         for piece in cut(outer, blocks.PIECE_BYTES // dtype.itemsize, grain(x)):
@@ -378,7 +373,7 @@ def reduce_extreme(call: Call) -> Method:
     return Method(dtype, shape, leading_axis(shape) if is_across else kept.index(grain(x)), compute)
 
 
-METHODS: dict[str, Callable[[Call], Method]] = {
+METHODS: dict[str, Callable[[ConstantCall], Method]] = {
     **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys((*VIEWS, "Identity"), reshape),
     "Concat": concat,

@@ -5,11 +5,52 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxwright.ir import Tensor, dtype_of
-from onnxwright.ops.recipes.blocks import PIECE_BYTES, item_size, runs
+from onnxwright.ops.recipes.blocks import PIECE_BYTES, BoxReader, item_size, runs
 
 _STRIP_BYTES = 40 << 20
+_SAMPLE_ELEMENTS = 64
+
+
+def sample_key(tensor: Tensor) -> Hashable:
+    """Equal for tensors with the same contents, and seldom for others. It reads two rows of each stored tensor.
+
+    The samples are from the middle and the end: tables often begin with a row of zeros. A product is the exception to
+    both claims: it reads what it sums over, and its samples can differ in rounding from the same values when stored.
+    """
+    if tensor.is_small or not tensor.shape:
+        return tensor.key()
+    *outer, width = tensor.shape
+    middle = (*[range(size // 2, size // 2 + 1) for size in outer], range(width)[width // 2 :][:_SAMPLE_ELEMENTS])
+    end = (*[range(size - 1, size) for size in outer], range(width)[-_SAMPLE_ELEMENTS:])
+    reader = BoxReader()
+    samples = np.concatenate([reader.read(tensor, box).ravel() for box in (middle, end)])
+    return tensor.elem_type, tensor.shape, tuple(samples) if samples.dtype == object else samples.tobytes()
+
+
+def same_contents(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors have the same type, shape and bits."""
+    if a.elem_type != b.elem_type or a.shape != b.shape:
+        return False
+    if a.key() == b.key():
+        return True
+    if a.is_small or sample_key(a) != sample_key(b):
+        return False
+    if a.elem_type == TensorProto.STRING:
+        return bool(np.array_equal(a.array(), b.array()))
+    theirs, pending = b.chunks(), np.empty(0, np.uint8)
+    for chunk in a.chunks():  # the two may be cut at different places
+        ours = np.frombuffer(chunk, np.uint8)
+        while ours.size:
+            if not pending.size:
+                pending = np.frombuffer(next(theirs), np.uint8)
+            count = min(ours.size, pending.size, PIECE_BYTES)
+            if not np.array_equal(ours[:count], pending[:count]):
+                return False
+            ours, pending = ours[count:], pending[count:]
+    return True
 
 
 def corners(tensor: Tensor) -> Hashable:

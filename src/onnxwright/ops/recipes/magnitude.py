@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxwright.ir import Tensor
-from onnxwright.ops.recipes.blocks import PIECE_BYTES, Reader, cut, grain, whole
+from onnxwright.ops.recipes.blocks import PIECE_BYTES, BoxReader, cut, grain, whole
 
 
 class Magnitude(NamedTuple):
@@ -19,7 +19,7 @@ class Magnitude(NamedTuple):
 def magnitude(tensor: Tensor) -> Magnitude:
     largest, is_finite = 0.0, True
     for box in cut(whole(tensor.shape), PIECE_BYTES, grain(tensor)):
-        sizes = np.abs(Reader().fill(tensor, box))
+        sizes = np.abs(BoxReader().fill(tensor, box))
         peak = sizes.max(initial=0)
         if not np.isfinite(peak):
             peak, is_finite = sizes[np.isfinite(sizes)].max(initial=0), False

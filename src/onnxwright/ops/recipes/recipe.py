@@ -1,4 +1,4 @@
-"""Large constants that are computed when the model is saved, and how to find equal weights without reading them."""
+"""A large constant that is the result of an operator, and is computed only when it is read."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from onnxwright.errors import BuildError, LimitError
 from onnxwright.ir import Array, Attributes, Tensor, byte_size, elem_type_of
 from onnxwright.ir.tensor import encode
 from onnxwright.ops.kernels import bind
 from onnxwright.ops.recipes import blocks
-from onnxwright.ops.recipes.blocks import Box, Computed, Reader, cut, leading_axis, whole, within
-from onnxwright.ops.recipes.blockwise import METHODS, Call, Method
+from onnxwright.ops.recipes.blocks import Box, BoxReader, Computed, cut, leading_axis, whole, within
+from onnxwright.ops.recipes.blockwise import METHODS, ConstantCall, Method
 
 MODEST_BYTES = 16 << 10
 """Up to this size, computing a tensor and keeping it is cheaper than planning to."""
@@ -63,7 +62,7 @@ class Recipe(Computed):
             raise BuildError(f"there is no kernel for {op} in opset {opset}")
         try:
             self._method = METHODS.get(op, _at_once)(
-                Call(op, attrs, opset, self.inputs, output_count, output_index, kernel)
+                ConstantCall(op, attrs, opset, self.inputs, output_count, output_index, kernel)
             )
             super().__init__(elem_type_of(self._method.dtype), self._method.shape)
         except KERNEL_ERRORS as error:
@@ -77,7 +76,7 @@ class Recipe(Computed):
         arguments = self.op, self.attrs, self.opset, self.inputs, self.output_count, self.output_index
         return Recipe, arguments, (None, {"notes": self.notes})
 
-    def compute(self, box: Box, reader: Reader) -> Array:
+    def compute(self, box: Box, reader: BoxReader) -> Array:
         if self._kept is not None:
             return within(self._kept, whole(self.shape), box)
         return self._method.compute(box, reader)
@@ -91,7 +90,7 @@ class Recipe(Computed):
         if self._kept is not None:
             return self._kept
         # In the same pieces as `chunks`, since the rounding of a product depends on how it is cut.
-        result, reader, everything = np.empty(self.shape, self._method.dtype), Reader(), whole(self.shape)
+        result, reader, everything = np.empty(self.shape, self._method.dtype), BoxReader(), whole(self.shape)
         for box in self._blocks():
             within(result, everything, box)[...] = reader.fill(self, box)
         if self.nbytes <= MODEST_BYTES:
@@ -101,13 +100,13 @@ class Recipe(Computed):
     def rows(self, start: int, stop: int, under: tuple[int, ...] = ()) -> Array:
         along, *inner = whole(self.shape[len(under) :])
         box = (*[range(index, index + 1) for index in under], along[start:stop], *inner)
-        return Reader().fill(self, box).squeeze(tuple(range(len(under))))
+        return BoxReader().fill(self, box).squeeze(tuple(range(len(under))))
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         if self.nbytes <= MODEST_BYTES:
             yield encode(self.array())
             return
-        reader, left = Reader(), np.empty(0, self._method.dtype)
+        reader, left = BoxReader(), np.empty(0, self._method.dtype)
         packed = byte_size(self.elem_type, (8,)) < 8
         for box in self._blocks():
             flat = reader.fill(self, box).reshape(-1)
@@ -129,7 +128,7 @@ class Recipe(Computed):
         return self._key
 
 
-def _at_once(call: Call) -> Method:
+def _at_once(call: ConstantCall) -> Method:
     """For any operator on inputs of limited size. A trial run gives the shape, and shows that the kernel succeeds."""
     if sum([tensor.nbytes for tensor in call.inputs if tensor is not None]) > MAX_WHOLE_BYTES:
         raise LimitError(f"the inputs of {call.op} are too large to compute it in one piece")
@@ -139,7 +138,7 @@ def _at_once(call: Call) -> Method:
     return Method(result.dtype, result.shape, leading_axis(result.shape), result.part)
 
 
-def _growth(call: Call) -> float:
+def _growth(call: ConstantCall) -> float:
     """The elements of a result that can be far larger than the inputs, and 0 for other operators."""
     shapes = [tensor.shape for tensor in call.inputs if tensor is not None]
     if call.op == "Range":
@@ -157,11 +156,11 @@ def _growth(call: Call) -> float:
 
 
 class _Whole(Tensor):
-    """A result that can only be computed whole. It is read as a stored tensor is, so a `Reader` holds on to it."""
+    """A result that can only be computed whole. It is read as a stored tensor is, so a `BoxReader` holds on to it."""
 
     __slots__ = ("_call", "dtype")
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ConstantCall) -> None:
         self._call = call
         trial = self.array()
         super().__init__(elem_type_of(trial.dtype), trial.shape)
@@ -170,48 +169,6 @@ class _Whole(Tensor):
     def array(self) -> Array:
         return self._call.run(*[None if tensor is None else tensor.array() for tensor in self._call.inputs])  # type: ignore[arg-type]
 
-    def part(self, box: Box, reader: Reader) -> Array:
+    def part(self, box: Box, reader: BoxReader) -> Array:
         everything = whole(self.shape)
         return within(reader.read(self, everything), everything, box)
-
-
-_SAMPLE_ELEMENTS = 64
-
-
-def sample_key(tensor: Tensor) -> Hashable:
-    """Equal for tensors with the same contents, and seldom for others. It reads two rows of each stored tensor.
-
-    The samples are from the middle and the end: tables often begin with a row of zeros. A product is the exception to
-    both claims: it reads what it sums over, and its samples can differ in rounding from the same values when stored.
-    """
-    if tensor.is_small or not tensor.shape:
-        return tensor.key()
-    *outer, width = tensor.shape
-    middle = (*[range(size // 2, size // 2 + 1) for size in outer], range(width)[width // 2 :][:_SAMPLE_ELEMENTS])
-    end = (*[range(size - 1, size) for size in outer], range(width)[-_SAMPLE_ELEMENTS:])
-    reader = Reader()
-    samples = np.concatenate([reader.read(tensor, box).ravel() for box in (middle, end)])
-    return tensor.elem_type, tensor.shape, tuple(samples) if samples.dtype == object else samples.tobytes()
-
-
-def same_contents(a: Tensor, b: Tensor) -> bool:
-    """Whether two tensors have the same type, shape and bits."""
-    if a.elem_type != b.elem_type or a.shape != b.shape:
-        return False
-    if a.key() == b.key():
-        return True
-    if a.is_small or sample_key(a) != sample_key(b):
-        return False
-    if a.elem_type == TensorProto.STRING:
-        return bool(np.array_equal(a.array(), b.array()))
-    theirs, pending = b.chunks(), np.empty(0, np.uint8)
-    for chunk in a.chunks():  # the two may be cut at different places
-        ours = np.frombuffer(chunk, np.uint8)
-        while ours.size:
-            if not pending.size:
-                pending = np.frombuffer(next(theirs), np.uint8)
-            count = min(ours.size, pending.size, blocks.PIECE_BYTES)
-            if not np.array_equal(ours[:count], pending[:count]):
-                return False
-            ours, pending = ours[count:], pending[count:]
-    return True

@@ -25,7 +25,7 @@ def remove_identity_nodes(op: Draft, root: Node, x: Value) -> Value:
     return x
 
 
-def _last_bit_counts(node: Node) -> bool:
+def _must_fold_exactly(node: Node) -> bool:
     """NumPy's `exp` differs from a runtime's in the last bit, of which a `Floor` makes a whole step. And a runtime may
     keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
     """
@@ -56,7 +56,7 @@ class _Unfolded(dict[Value, Tensor]):
                 return None
             inputs.append(tensor)
         types = [value.type if value else UNKNOWN for value in node.outputs]
-        exact = self._op.exact or _last_bit_counts(node)
+        exact = self._op.exact or _must_fold_exactly(node)
         tensors = fold(node.op, node.attrs, self._op.opset, inputs, types, exact)
         return {value: tensor for value, tensor in zip(node.outputs, tensors) if value} if tensors else None
 

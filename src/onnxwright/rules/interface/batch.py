@@ -58,7 +58,7 @@ class ChangeBatch(Rebuilder):
         graph, results = self.builder.graph, {}
         self._walk(graph)
         for value in graph.outputs:
-            with self.naming(f"output {value.name!r}"):
+            with self.blaming(f"output {value.name!r}"):
                 if value in self._batched:
                     results[value] = self._along(value, self._result_axis(value), 1)
                 else:
@@ -68,7 +68,7 @@ class ChangeBatch(Rebuilder):
 
     def _walk(self, graph: Graph) -> None:
         for node in graph.ordered():
-            with self.naming(node):
+            with self.blaming(node):
                 constants = [value and value.const for value in node.inputs]
                 require(not is_random(node.op, constants), "it draws random numbers")
                 if any(value in self._batched for value in node.reads()):
@@ -193,7 +193,7 @@ class ChangeBatch(Rebuilder):
         for index, (old, new) in enumerate(zip(node.outputs, self.op.rebuild_all(node, *inputs))):
             if old is not None:
                 at = track.outputs[index]
-                self.having(new, self._widened(old.shape, at))
+                self.with_shape(new, self._widened(old.shape, at))
                 results.append(Batched(new, product(old.shape[:at]) * within, at if is_shown else None))
         self._record(node, results)
 
@@ -246,14 +246,16 @@ class ChangeBatch(Rebuilder):
         # Each item looks up its own indices in its own data.
         coordinates = self._with_axis(indices, (*indices.shape, 1) if node.op == "Gather" else indices.shape)
         operands = self._with_axis(data, data.shape), op.Cast(coordinates, to=TensorProto.INT64)
-        return [(self.having(op.GatherND(*operands, batch_dims=batch_dims + 1), (self._new, *node.output.shape)), 1)]
+        return [
+            (self.with_shape(op.GatherND(*operands, batch_dims=batch_dims + 1), (self._new, *node.output.shape)), 1)
+        ]
 
     def _outputs(
         self, node: Node, axis: int, inputs: list[Value | None], /, **keywords: Any
     ) -> list[tuple[Value, Dim]]:
         """Those of a copy of the node whose inputs give each output this new axis for the batch."""
         return [
-            (self.having(new, (*old.shape[:axis], self._new, *old.shape[axis:])), product(old.shape[:axis]))
+            (self.with_shape(new, (*old.shape[:axis], self._new, *old.shape[axis:])), product(old.shape[:axis]))
             for old, new in zip(node.outputs, self.op.rebuild_all(node, *inputs, **keywords))
             if old is not None
         ]
@@ -274,7 +276,7 @@ class ChangeBatch(Rebuilder):
         op.graph, self.sizes = node.graph, sizes
         for index, axis in axes.items():
             if old := node.outputs[index]:
-                new = self.having(copy_of(old), self._widened(old.shape, axis))
+                new = self.with_shape(copy_of(old), self._widened(old.shape, axis))
                 self._batched[old] = Batched(new, product(old.shape[:axis]), None)
 
     def _result_axis(self, value: Value) -> int:
@@ -309,7 +311,7 @@ class ChangeBatch(Rebuilder):
         first = sliced(self.op, self.view(shared, shape), {} if shape[axis] == 1 else {axis: Cut(0, 1)})
         counts = self.sizes.vector(replaced((1,) * len(shape), axis, self._new))
         # A copy is no constant, so it is left to the rules whether to fold this, and they do not bloat the file.
-        return self.having(self.op.Expand(copy_of(first), counts), replaced(shape, axis, self._new))
+        return self.with_shape(self.op.Expand(copy_of(first), counts), replaced(shape, axis, self._new))
 
     def _arranged(self, value: Value, shape: Shape, outer: Dim) -> Value:
         tensor, present, _ = self._batched[value]

@@ -9,11 +9,12 @@ from typing import TypeAlias
 
 from onnx import ValueInfoProto, helper
 
-from onnxwright.analysis.slices import END, Cut
+from onnxwright.analysis.slices import Cut
 from onnxwright.build import GraphBuilder
 from onnxwright.build.nodes import suggest
 from onnxwright.errors import BuildError, ShapeError, UsageError
 from onnxwright.ir import Header, Patch, Value, copy_of
+from onnxwright.ops.spelling import END
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.views import sliced
 from onnxwright.rules.cleanup.constants import RemoveUnusedNodes

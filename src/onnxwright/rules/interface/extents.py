@@ -13,7 +13,7 @@ from itertools import product as combinations
 from typing import Any, TypeAlias
 
 from onnxwright.analysis.repeats import repeats
-from onnxwright.analysis.slices import NO_END, Cut
+from onnxwright.analysis.slices import Cut
 from onnxwright.analysis.views import padded
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import Dim, anonymous, product, symbols
@@ -25,6 +25,7 @@ from onnxwright.ops.call import Call, Unknown, replaced
 from onnxwright.ops.facts import Contradiction, Facts
 from onnxwright.ops.registry import shape_rule
 from onnxwright.ops.shuffles import common_factors
+from onnxwright.ops.spelling import NO_END
 from onnxwright.rewrite.views import sliced
 from onnxwright.rules.interface.rebuilding import Rebuilder
 
@@ -34,13 +35,13 @@ _Parts: TypeAlias = tuple[tuple[Dim, Dim], ...]
 _TAKE_ANY_SIZE = {
     *(traits.ELEMENTWISE | traits.PRODUCTS | traits.NORMALIZATIONS),
     *(traits.REDUCTIONS - traits.EXPANSIVE),  # A sum may be divided by the old size later on.
-    *(traits.CHANNELS_FIRST | traits.KEEPS_AXES | traits.VIEWS | traits.QUANTIZERS),
-    *("ArgMax", "ArgMin", "Concat", "CumSum", "DequantizeLinear", "LogSoftmax", "Shape", "Size", "Softmax"),
+    *(traits.CHANNELS_FIRST | traits.KEEPS_AXES | traits.VIEWS | traits.QUANTIZERS | traits.ARG_REDUCTIONS),
+    *("Concat", "CumSum", "DequantizeLinear", "LogSoftmax", "Shape", "Size", "Softmax"),
     *("MatMulInteger", "QLinearMatMul"),
 }
 
 
-class _Ties(Call):
+class _EqualSizes(Call):
     """Collects the sizes that a shape rule needs to be equal."""
 
     pairs: list[tuple[Dim, Dim]]
@@ -69,16 +70,16 @@ class OpenSizes(Rebuilder):
         self._latest: dict[tuple[int, int, Dim], Dim] = {}
         """By rank, axis and old size, the new size of the last tensor that had those."""
         for old, new in self.inputs.items():
-            self._note(old, new)
+            self._record(old, new)
 
     def run(self) -> None:
         graph = self.builder.graph
         for node in graph.ordered():
             if any(value in self._new for value in node.reads()):
-                with self.naming(node):
+                with self.blaming(node):
                     for old, new in zip(node.outputs, self._rebuilt(node)):
                         if old is not None:
-                            self._note(old, new)
+                            self._record(old, new)
                             self.replace(old, new)
         self.commit({value: self._new[value] for value in graph.outputs if value in self._new})
 
@@ -89,7 +90,7 @@ class OpenSizes(Rebuilder):
         shape = self._new[old].type.shape if old in self._new else None
         return [axis for axis, size in enumerate(shape or ()) if self._changes(size)]
 
-    def _note(self, old: Value, new: Value) -> None:
+    def _record(self, old: Value, new: Value) -> None:
         require(len(new.shape) == len(old.shape), "its rank would change")
         self._new[old] = new
         self.sizes.add(new)
@@ -115,7 +116,7 @@ class OpenSizes(Rebuilder):
         elif node.op == "Resize" and (sizes := node.input(3)) and sizes.shape != (0,) and not is_computed:
             axes = [axis % node.output.rank for axis in node.attrs.get("axes", range(node.output.rank))]
             inputs[3] = self.sizes.vector([self._resized(node, axis) for axis in axes])
-        self._refuse_ties(node, inputs)
+        self._require_no_fixed_size(node, inputs)
         return self.op.rebuild_all(node, *inputs)
 
     def _stretch_operands(self, node: Node, inputs: list[Value | None], is_computed: bool) -> None:
@@ -147,9 +148,11 @@ class OpenSizes(Rebuilder):
             return bool(-1 <= starts[at] <= (steps[at] if steps else 1) and (ends[at] == -1 or ends[at] >= NO_END[0]))
         return node.op in _TAKE_ANY_SIZE and "output_shape" not in node.attrs
 
-    def _refuse_ties(self, node: Node, inputs: list[Value | None]) -> None:
+    def _require_no_fixed_size(self, node: Node, inputs: list[Value | None]) -> None:
         types, rule = [value and value.type for value in inputs], shape_rule.find(node.op)
-        call = _Ties(node.op, node.attrs, self.op.opset, types, len(node.outputs), Facts(), partial(anonymous, "size"))
+        call = _EqualSizes(
+            node.op, node.attrs, self.op.opset, types, len(node.outputs), Facts(), partial(anonymous, "size")
+        )
         call.pairs = []
         if node.op in traits.TRAILING_NORMALIZATIONS:
             call.broadcast([value.shape for value in inputs if value])

@@ -83,7 +83,7 @@ class Rebuilder:
         self.redirects: dict[Value, Value] = {}
 
     @contextmanager
-    def naming(self, culprit: Node | str) -> Iterator[None]:
+    def blaming(self, culprit: Node | str) -> Iterator[None]:
         try:
             yield
         except (Declined, BuildError, ExpressionError, LimitError, ShapeError) as error:
@@ -98,9 +98,9 @@ class Rebuilder:
                 result = runtime_view(op, x, shape, sizes)
             except Declined:  # This opset cannot tell a size of 0 from a copy, for the source's own views either.
                 result = op.Reshape(x, sizes)
-        return result if result is x else self.having(result, shape)
+        return result if result is x else self.with_shape(result, shape)
 
-    def having(self, value: Value, shape: Shape) -> Value:
+    def with_shape(self, value: Value, shape: Shape) -> Value:
         """State the shape of a new value, of which inference may know less."""
         if value.const is None:
             value.type = tensor_type(value.elem_type, shape)

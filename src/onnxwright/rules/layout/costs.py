@@ -11,7 +11,7 @@ from onnxwright.ir import Node, Value
 from onnxwright.ops.shuffles import moves_data, perm_of
 from onnxwright.rewrite import Draft
 from onnxwright.rules.layout.forms import UNIT, Form, memory_order
-from onnxwright.rules.layout.minimum_cut import Choices
+from onnxwright.rules.layout.minimum_cut import MinimumCut
 from onnxwright.rules.layout.nets import MAX_OTHER_READERS, Net, Nets
 from onnxwright.rules.layout.region import Region
 
@@ -24,7 +24,7 @@ def cheapest_nodes_to_permute(op: Draft, region: Region, nets: Nets, data_first:
     """The nodes to permute for the fewest bytes moved and then the fewest nodes, or the other way round."""
     number = {node: index for index, node in enumerate(region)}
     per_byte, per_node = (_FIRST, 1) if data_first else (1, _FIRST)
-    choices = Choices(len(region))
+    choices = MinimumCut(len(region))
     for net in nets:
         moving = per_byte * size_in_bytes(net.root.type)
         is_free = len(net.members) == 2 and any(
@@ -46,7 +46,12 @@ def cheapest_nodes_to_permute(op: Draft, region: Region, nets: Nets, data_first:
 
 
 def _price(
-    choices: Choices, number: Mapping[Node, int], net: Net, key: Callable[[Form], Form], new_price: int, old_price: int
+    choices: MinimumCut,
+    number: Mapping[Node, int],
+    net: Net,
+    key: Callable[[Form], Form],
+    new_price: int,
+    old_price: int,
 ) -> None:
     """Each form in use has a price. So has the one that is computed, which adds the same to every answer."""
     fixed = set(map(key, map(net.members.__getitem__, net.outside)))

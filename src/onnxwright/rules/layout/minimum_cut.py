@@ -11,8 +11,8 @@ _MAX_PHASES = 48
 """Each takes a pass over the network. Real regions need a few; past the limit the answer may not be the best."""
 
 
-class Choices:
-    """Choices are numbered from 0. Each is a vertex, which is a yes if it ends up on the side of the source."""
+class MinimumCut:
+    """MinimumCut are numbered from 0. Each is a vertex, which is a yes if it ends up on the side of the source."""
 
     def __init__(self, count: int) -> None:
         self._count = count

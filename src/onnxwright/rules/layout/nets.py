@@ -21,7 +21,7 @@ Port: TypeAlias = tuple[Node, Value, Form]
 class Net:
     """A value with its transposes. Each form beyond the first that somebody wants of it costs a conversion."""
 
-    __slots__ = ("measures", "members", "outside", "ports", "root")
+    __slots__ = ("members", "outside", "ports", "root", "shape_readers")
 
     def __init__(self, root: Value) -> None:
         self.root = root
@@ -29,7 +29,7 @@ class Net:
         self.ports: list[Port] = []
         self.outside: set[Value] = set()
         """The members that something outside of the region reads."""
-        self.measures: dict[Node, Value] = {}
+        self.shape_readers: dict[Node, Value] = {}
         """`Shape` nodes, which can do with any form, and the member that each reads."""
 
 
@@ -77,7 +77,7 @@ class Nets(list[Net]):
                     net.members[reader.output] = rearranged(net.members[member], perm)
                     members.append(reader.output)
                 elif reader.op == "Shape" and reader.graph is op.graph and not op.model.is_kept(reader.output):
-                    net.measures[reader] = member
+                    net.shape_readers[reader] = member
                 else:
                     net.outside.add(member)
 

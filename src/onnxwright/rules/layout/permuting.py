@@ -119,7 +119,7 @@ class PermutedPart:
         else:
             wanted.add(net.root)
         source, value = next(iter(self._forms[net].items()))
-        for node, member in net.measures.items():
+        for node, member in net.shape_readers.items():
             if member not in wanted:
                 self.redirects[node.output] = shape_through(
                     self._op, node, value, perm_between(source, net.members[member])

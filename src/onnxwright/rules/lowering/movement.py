@@ -10,12 +10,13 @@ from onnx import TensorProto
 
 from onnxwright.analysis.parameters import elements, parameter
 from onnxwright.analysis.progressions import read_indices
-from onnxwright.analysis.slices import END, Cut, cuts_of, margins_of
+from onnxwright.analysis.slices import Cut, cuts_of, margins_of
 from onnxwright.analysis.views import added_axes, counted, padded
 from onnxwright.dim import Dim, exact_div
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
 from onnxwright.ops.element_types import FLOATS, INTEGERS
+from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import VIEWS
 from onnxwright.rewrite import Draft, require
 from onnxwright.rewrite.views import constant_target, runtime_view, sliced

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from onnx import TensorProto
 
+from onnxwright.analysis.neighbours import made_by
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import UnsupportedError
-from onnxwright.ir import Graph, attributes
+from onnxwright.ir import Graph
 from onnxwright.ops.traits import PRODUCTS
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, require
 from onnxwright.rules.precision.range_estimates import MIN_WEIGHT_BYTES, Ranges
@@ -64,9 +65,8 @@ def _home(value: Value, reader: Node) -> Graph:
 
 
 def _halved(op: Draft, value: Value) -> Value:
-    source = value.producer.inputs[0] if value.producer and value.producer.op == "Cast" else None
-    if source is not None and source.type.elem_type == TensorProto.FLOAT16:
-        return source
+    if (cast := made_by(value, "Cast")) and cast.operand().type.elem_type == TensorProto.FLOAT16:
+        return cast.operand()
     for reader in value.uses:
         if reader.op == "Cast" and reader.graph is op.graph and reader.attrs["to"] == TensorProto.FLOAT16:
             return reader.output
@@ -81,6 +81,4 @@ def _widened(op: Draft, half: Value, original: Value) -> Value:
     """A `Cast` back that is not folded, whose input is named after the value that it stands for."""
     if not half.alive:
         half.name = f"{original.name}_float16"
-    cast = Node(op.graph, "Cast", [half], [Value(original.name, op.graph)], attributes({"to": TensorProto.FLOAT}))
-    op.builder.inference.infer(cast)
-    return cast.output
+    return op.unfolded("Cast", half, to=TensorProto.FLOAT)

@@ -55,7 +55,7 @@ class Range(IntEnum):
 _NARROWING = NORMALIZATIONS | BOUNDED | COMPRESSIVE
 
 
-_FOLLOWERS = (NORMALIZATIONS | BOUNDED | ACTIVATIONS | MOVES_DATA | PIECEWISE_LINEAR | POOLS) - {"Cast"} | {
+_FOLLOW_THEIR_INPUTS = (NORMALIZATIONS | BOUNDED | ACTIVATIONS | MOVES_DATA | PIECEWISE_LINEAR | POOLS) - {"Cast"} | {
     "Attention", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "Resize", "RotaryEmbedding", "Trilu",
 }  # fmt: skip
 """These take float16 where their inputs are in it, unless the target is slow at that. Others stay in float32."""
@@ -72,7 +72,7 @@ class Ranges:
         self.halves: dict[Node, None] = {}
         """The nodes to convert. Within a graph they are in order, and a body's come where its owner stands."""
         self._model = model
-        self._convertible = (PRODUCTS | _FOLLOWERS).difference(target.costs.slow_in_float16)
+        self._convertible = (PRODUCTS | _FOLLOW_THEIR_INPUTS).difference(target.costs.slow_in_float16)
         self._ranges: dict[Value, Range] = {}
         self._largest = cache(lambda tensor: magnitude(tensor).largest)
         self._visit(model.graph)
@@ -92,7 +92,7 @@ class Ranges:
         return largest == 0 or _SMALLEST <= largest <= _LARGEST_FACTOR
 
     def _visit(self, graph: Graph) -> None:
-        unbounded = _into_rms_streams(graph)
+        unbounded = _residual_streams(graph)
         for node in graph.ordered():
             found = Range.WIDE if node in unbounded else self._of_bodies(node) if node.bodies else self._of_node(node)
             self.halves.pop(node, None)
@@ -118,7 +118,9 @@ class Ranges:
     def _of_node(self, node: Node) -> Range:
         if _normalizes(node):
             return Range.SINGLE
-        found = max([Range.HALF, *[self._of_input(node, value) for value in node.inputs if value and _counts(value)]])
+        found = max(
+            [Range.HALF, *[self._of_input(node, value) for value in node.inputs if value and _may_be_float(value)]]
+        )
         if _widens(node) or any(self._is_extreme(node, attribute) for attribute in node.attrs.values()):
             found = Range.WIDE
         if found is Range.WIDE:
@@ -180,7 +182,7 @@ def _smallest(tensor: Tensor) -> float:
     return float(sizes.min(initial=inf, where=sizes > 0))
 
 
-def _into_rms_streams(graph: Graph) -> set[Node]:
+def _residual_streams(graph: Graph) -> set[Node]:
     """The sums that are read through an RMS normalization, with the products that are added into them.
 
     Nothing in training keeps such a residual stream small. T5's passes 65,504, and SmolLM2's comes to half of that.
@@ -201,7 +203,7 @@ def _is_part_of_gelu(node: Node) -> bool:
     return any(after.op == "Erf" for reader in readers if reader.op in ("Mul", "Div") for after in reader.output.uses)
 
 
-def _counts(value: Value) -> bool:
+def _may_be_float(value: Value) -> bool:
     return value.type.elem_type in (0, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
@@ -228,7 +230,7 @@ def _is_statistic(value: Value | None, inverted: bool) -> bool:
             return False
         if node.op in REDUCTIONS:
             return not inverted
-        sources = [source for source in node.inputs if source and source.const is None and _counts(source)]
+        sources = [source for source in node.inputs if source and source.const is None and _may_be_float(source)]
         if len(sources) != 1 or node.op in PRODUCTS:
             return False
         value = sources[0]

@@ -21,8 +21,7 @@ from onnxwright.ops.recipes.algebra import derive, reshape
 from onnxwright.ops.traits import HOMOGENEOUS, POOLS, TRAILING_NORMALIZATIONS, VIEWS
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.weights import folded, rounded
-from onnxwright.rules.quantization.forms import unfolded
-from onnxwright.rules.quantization.layers import Kind, Layer, Weight, layers_of
+from onnxwright.rules.quantization.layers import Layer, LayerKind, Weight, layers_of
 
 _LEAST_SHARE = 0.25
 """A channel counts as at least this share of the median one, since other inputs may wake one that was quiet."""
@@ -53,9 +52,9 @@ def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[L
     op.graph = op.model.graph
     absorbers: dict[Node, _Absorber] = {}
     for weight in weights:
-        lookups, (first, *others) = weight.of_kind(Kind.LOOKUP), weight.layers
+        lookups, (first, *others) = weight.of_kind(LayerKind.LOOKUP), weight.layers
         is_alone = others == lookups and all(layer.node.graph is op.graph for layer in weight.layers)
-        if is_alone and first.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
+        if is_alone and first.kind in (LayerKind.PRODUCT, LayerKind.CONVOLUTION):
             absorbers[first.node] = _Absorber(lookups, imbalances.get(first))
     while start := next((node for node, absorber in absorbers.items() if absorber.imbalance), None):
         channels = _Channels(op, absorbers, _layer(start))
@@ -70,7 +69,7 @@ def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[L
 def imbalances_of_gains(weights: Sequence[Weight]) -> dict[Layer, Imbalance]:
     """What is known without data: a normalization's result is as uneven as its gain and shift make it."""
     found = {}
-    for layer in (layer for weight in weights for layer in weight.of_kind(Kind.PRODUCT)):
+    for layer in (layer for weight in weights for layer in weight.of_kind(LayerKind.PRODUCT)):
         node, shifts = unviewed(layer.x).producer, []
         if node and node.op == "Add":  # The normalization is written out.
             shifts = _vectors(node, layer.input_channels)
@@ -176,7 +175,7 @@ class _Channels:
         """Commit the change, and return the new node of each absorber."""
         op, divided, redirects, moved = self._op, dict[Value, Value](), dict[Value, Value](), {}
         if not self._is_closed:
-            require(self._start.kind is Kind.PRODUCT, "a Mul would interrupt the integers")
+            require(self._start.kind is LayerKind.PRODUCT, "a Mul would interrupt the integers")
             divided[self._start.x] = op.Mul(self._start.x, rounded(op, 1 / factors, self._start.x.elem_type))
         for node in sorted(self.nodes, key=Node.order):
             inputs = [divided.get(value, value) if value else None for value in self._scaled_inputs(node, factors)]
@@ -224,5 +223,5 @@ def _scaled(op: Draft, constant: Value, factors: Array) -> Value:
     """A constant that is read through a `Transpose` still is afterwards, so a tied table is still stored once."""
     if turn := made_by(constant, "Transpose"):
         stored = _scaled(op, turn.operand(), factors.transpose(np.argsort(op.get(turn, "perm"))))
-        return unfolded(op, "Transpose", stored, **turn.attrs)
+        return op.unfolded("Transpose", stored, **turn.attrs)
     return folded(op.Mul(constant, rounded(op, factors, constant.elem_type)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from onnxwright.ir import Array
 from onnxwright.rules.quantization.balancing import balance_channels, imbalances_of_gains
 from onnxwright.rules.quantization.forms import Forms, Grid
-from onnxwright.rules.quantization.layers import Kind, Weight, find_weights
+from onnxwright.rules.quantization.layers import LayerKind, Weight, find_weights
 from onnxwright.rules.quantization.rounding import Rounded, round_to_nearest, scheme_for
 
 
@@ -28,7 +28,7 @@ class Choice:
 
     @classmethod
     def without_data(cls, weight: Weight, rounded: Rounded) -> Choice:
-        return cls(rounded, is_tied=bool(weight.of_kind(Kind.PRODUCT)))
+        return cls(rounded, is_tied=bool(weight.of_kind(LayerKind.PRODUCT)))
 
 
 @dataclass(frozen=True)

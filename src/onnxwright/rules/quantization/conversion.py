@@ -13,14 +13,14 @@ from onnxwright.ir import Node, Value
 from onnxwright.ops.recipes.algebra import transpose
 from onnxwright.rules.quantization.choices import Choice, Choices
 from onnxwright.rules.quantization.forms import Forms
-from onnxwright.rules.quantization.layers import Kind, Layer, layers_of
-from onnxwright.rules.quantization.regions import Region
+from onnxwright.rules.quantization.layers import Layer, LayerKind, layers_of
+from onnxwright.rules.quantization.regions import IntegerRegion
 
 RECORD_NAMES = {
-    Kind.PRODUCT: "QuantizeProduct",
-    Kind.CONVOLUTION: "QuantizeConvolution",
-    Kind.LOOKUP: "QuantizeTable",
-    Kind.OTHER: "QuantizeWeight",
+    LayerKind.PRODUCT: "QuantizeProduct",
+    LayerKind.CONVOLUTION: "QuantizeConvolution",
+    LayerKind.LOOKUP: "QuantizeTable",
+    LayerKind.OTHER: "QuantizeWeight",
 }
 
 
@@ -35,7 +35,7 @@ class _Conversion:
         self._nodes = self._op.model.graph.all_nodes()
         layers = [layer for node in self._nodes for layer in layers_of(node) if layer.key in choices.layers]
         self._choices = {layer: choices.layers[layer.key] for layer in layers}
-        self._region = Region(self._op.model.graph, [layer for layer in layers if self._choices[layer].has_grid])
+        self._region = IntegerRegion(self._op.model.graph, [layer for layer in layers if self._choices[layer].has_grid])
         self._grids = {value: choices.grids[value.name] for value in self._region.values}
         self._on_grid: dict[Value, Value] = {}
         """For a result that is rounded already, the same numbers in float32."""
@@ -58,14 +58,14 @@ class _Conversion:
         if node in self._region.nodes:
             return self._in_integers(node, layers)
         layer = layers[0]
-        if layer.kind is Kind.PRODUCT:
+        if layer.kind is LayerKind.PRODUCT:
             return {layer.result: self._product(layer)}
-        if layer.kind is Kind.LOOKUP:
+        if layer.kind is LayerKind.LOOKUP:
             return {layer.result: self._lookup(layer)}
         inputs = list(node.inputs)
         for layer in layers:
             inputs[layer.position] = self._forms.cast(self._stored_weight(layer), layer.weight.elem_type)
-        if layer.kind is Kind.CONVOLUTION and (bias := self._bias(layer)):
+        if layer.kind is LayerKind.CONVOLUTION and (bias := self._bias(layer)):
             inputs[2:] = [self._forms.cast(bias, layer.weight.elem_type)]
         return {old: new for old, new in zip(node.outputs, self._op.rebuild_all(node, *inputs)) if old}
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
-from onnxwright.ir import Node, Tensor, Value, attributes
+from onnxwright.ir import Tensor, Value
 from onnxwright.ops.recipes.algebra import cast
 from onnxwright.rewrite import Draft
 from onnxwright.rules.quantization.rounding import Rounded, Scheme
@@ -94,10 +94,3 @@ class Forms:
             yield op
         finally:
             op.graph = graph
-
-
-def unfolded(op: Draft, op_type: str, constant: Value, **attrs: Any) -> Value:
-    """A node on a constant, which is left for the runtime to compute since its result would enlarge the file."""
-    node = Node(op.graph, op_type, [constant], [Value(op_type, op.graph)], attributes(attrs))
-    op.builder.inference.infer(node)
-    return node.output

@@ -22,7 +22,7 @@ from onnxwright.ir import Model, Node, Tensor, Value
 from onnxwright.ops.element_types import UP_TO_FLOAT32
 from onnxwright.ops.recipes import sample_key
 from onnxwright.ops.recipes.algebra import cast, reshape, transpose
-from onnxwright.ops.recipes.blocks import Reader, cut, whole
+from onnxwright.ops.recipes.blocks import BoxReader, cut, whole
 from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.ops.traits import MOVES_DATA, PRODUCTS, QUANTIZED, TRAILING_NORMALIZATIONS
 from onnxwright.rewrite import Draft
@@ -40,7 +40,7 @@ _TABLE_READERS = ("Add", "Gather", "Resize", "Slice", "Sum")
 _CHANNEL_AXES = {"ConvTranspose": 1, "GRU": 1, "LSTM": 1, "RNN": 1}
 
 
-class Kind(Enum):
+class LayerKind(Enum):
     PRODUCT = "product"
     """Activations times a matrix, as in `MatMul` or `Gemm`."""
     CONVOLUTION = "convolution"
@@ -53,7 +53,7 @@ class Kind(Enum):
 class Layer:
     """One use of a weight."""
 
-    kind: Kind
+    kind: LayerKind
     node: Node
     position: int
     """The weight's, among the inputs of the node."""
@@ -94,7 +94,7 @@ class Layer:
 
     @property
     def groups(self) -> int:
-        return int(self.node.attrs.get("group", 1)) if self.kind is Kind.CONVOLUTION else 1
+        return int(self.node.attrs.get("group", 1)) if self.kind is LayerKind.CONVOLUTION else 1
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -116,7 +116,7 @@ class Weight:
     matrix: Tensor
     layers: list[Layer] = field(default_factory=list)
 
-    def of_kind(self, *kinds: Kind) -> list[Layer]:
+    def of_kind(self, *kinds: LayerKind) -> list[Layer]:
         return [layer for layer in self.layers if layer.kind in kinds]
 
 
@@ -128,14 +128,14 @@ def find_weights(model: Model) -> list[Weight]:
     """In the order of their first use. Of a model that is quantized already, only the tables that are not."""
     layers = [layer for node in model.graph.all_nodes() for layer in layers_of(node)]
     if is_quantized(model):
-        tables = [layer for layer in layers if layer.kind is Kind.LOOKUP]
+        tables = [layer for layer in layers if layer.kind is LayerKind.LOOKUP]
         layers = [table for table in tables if all(reader.op == "Gather" for reader in table.node.operand().uses)]
     weights: dict[Hashable, Weight] = {}
     # Products come first, so that a table can join the weight of the one that it is tied to.
-    for layer in sorted(layers, key=lambda layer: layer.kind is Kind.LOOKUP):
+    for layer in sorted(layers, key=lambda layer: layer.kind is LayerKind.LOOKUP):
         with suppress(LimitError):
             matrix = layer.matrix()
-            if layer.kind is Kind.LOOKUP:
+            if layer.kind is LayerKind.LOOKUP:
                 matrix = next((other.matrix for other in weights.values() if _are_equal(other.matrix, matrix)), matrix)
             weights.setdefault(matrix.key(), Weight(matrix)).layers.append(layer)
     found = [weight for weight in weights.values() if _is_ordinary(weight.matrix)]
@@ -162,26 +162,26 @@ def _read(node: Node, position: int, weight: Tensor) -> Layer | None:
     shape, axes, bias = weight.shape, tuple(range(len(weight.shape))), node.input(2)
     # Even a small convolution counts, since the integers around it should not be interrupted.
     if node.op == "Conv" and position == 1 and (bias is None or bias.const) and prod(shape[1:]) <= _MAX_TERMS:
-        return Layer(Kind.CONVOLUTION, node, position, weight, (*axes[2:], 1, 0), bias)
+        return Layer(LayerKind.CONVOLUTION, node, position, weight, (*axes[2:], 1, 0), bias)
     if weight.nbytes <= _SMALL_BYTES or sorted(shape)[-2] < _MIN_SIDE:
         return None
     if node.op == "Gather":
         is_table = len(axes) == 2 and node.attrs.get("axis", 0) in (0, -2) and not reaches_discontinuity(node.output)
-        return Layer(Kind.LOOKUP, node, position, weight, axes[::-1]) if is_table else None
+        return Layer(LayerKind.LOOKUP, node, position, weight, axes[::-1]) if is_table else None
     if node.op not in PRODUCTS:
         longest = max(axes, key=shape.__getitem__)
         order = (*axes[:longest], *axes[longest + 1 :], longest)
-        return Layer(Kind.OTHER, node, position, weight, order) if _adds_positions(node) else None
+        return Layer(LayerKind.OTHER, node, position, weight, order) if _adds_positions(node) else None
     if node.op in ("MatMul", "Gemm") and position == 1 and len(axes) == 2 and not _is_irregular(node):
         order = axes[::-1] if node.attrs.get("transB") else axes
         adder = None if bias else _bias_adder(node.output, shape[order[1]])
         if shape[order[0]] <= _MAX_TERMS:
             bias = other_operand(adder, node.output) if adder else bias
-            return Layer(Kind.PRODUCT, node, position, weight, order, bias, adder)
+            return Layer(LayerKind.PRODUCT, node, position, weight, order, bias, adder)
     if position > (1 if node.op == "Gemm" else 2):  # Biases and initial states.
         return None
     channel = axes[_CHANNEL_AXES.get(node.op, -1 if position else -2)]
-    return Layer(Kind.OTHER, node, position, weight, (*[axis for axis in axes if axis != channel], channel))
+    return Layer(LayerKind.OTHER, node, position, weight, (*[axis for axis in axes if axis != channel], channel))
 
 
 def _adds_positions(node: Node) -> bool:
@@ -246,4 +246,6 @@ def _are_equal(a: Tensor, b: Tensor) -> bool:
     if a.shape != b.shape or sample_key(a) != sample_key(b):
         return False
     strips = cut(whole(a.shape), _COMPARED_ELEMENTS, first=1)
-    return a.key() == b.key() or all(np.array_equal(Reader().fill(a, box), Reader().fill(b, box)) for box in strips)
+    return a.key() == b.key() or all(
+        np.array_equal(BoxReader().fill(a, box), BoxReader().fill(b, box)) for box in strips
+    )

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from onnxwright.analysis.neighbours import data_inputs, read_by
 from onnxwright.ir import Graph, Node, Value
 from onnxwright.ops.traits import VIEWS
-from onnxwright.rules.quantization.layers import Kind, Layer
+from onnxwright.rules.quantization.layers import Layer, LayerKind
 
 SELECTING = VIEWS | {"DepthToSpace", "MaxPool", "Slice", "Transpose"}
 """Their results are on the grid of their inputs."""
@@ -15,7 +15,7 @@ _COMBINING = {"Add", "AveragePool", "Concat", "GlobalAveragePool"}
 _CLAMPS = ("Relu", "Clip")
 
 
-class Region:
+class IntegerRegion:
     """The nodes that compute in integers, around layers whose activations have a grid."""
 
     def __init__(self, graph: Graph, layers: Collection[Layer]) -> None:
@@ -23,15 +23,15 @@ class Region:
         """Those whose results are rounded, in order. Each has the clamp, if any, that comes before the rounding."""
         self.values = dict.fromkeys(layer.x for layer in layers)
         """All that are rounded."""
-        convolutions = {layer.node for layer in layers if layer.kind is Kind.CONVOLUTION}
+        convolutions = {layer.node for layer in layers if layer.kind is LayerKind.CONVOLUTION}
         nodes = graph.ordered()
         wanted = {node.operand() for node in convolutions}
         for node in reversed(nodes):
-            if (_is_carrier(node) or node.op in _CLAMPS) and node.output in wanted:
+            if (_keeps_integers(node) or node.op in _CLAMPS) and node.output in wanted:
                 wanted.update(data_inputs(node))
         made: set[Value] = set()
         for node in nodes:
-            if node not in convolutions and not (_is_carrier(node) and self.values.keys() >= {*data_inputs(node)}):
+            if node not in convolutions and not (_keeps_integers(node) and self.values.keys() >= {*data_inputs(node)}):
                 continue
             clamp = None if node.op in SELECTING else read_by(node.output, *_CLAMPS)
             clamp = clamp if clamp and all(bound.const for bound in clamp.operands[1:]) else None
@@ -43,7 +43,7 @@ class Region:
                 made.add(result)
 
 
-def _is_carrier(node: Node) -> bool:
+def _keeps_integers(node: Node) -> bool:
     return (node.op in SELECTING or node.op in _COMBINING) and len(node.outputs) == 1
 
 

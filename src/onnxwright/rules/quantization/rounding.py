@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from onnxwright.ir import Array, MemoryTensor, Tensor
 from onnxwright.ops.recipes.algebra import cast, derive, pad_rows, reshape
-from onnxwright.ops.recipes.blocks import PIECE_BYTES, Reader, grain, replaced, runs, whole
-from onnxwright.rules.quantization.layers import Kind, Weight
+from onnxwright.ops.recipes.blocks import PIECE_BYTES, BoxReader, grain, replaced, runs, whole
+from onnxwright.rules.quantization.layers import LayerKind, Weight
 
 LEAST_SCALE = 1e-30
 """What a channel of zeros gets, since a scale must be positive."""
@@ -59,9 +59,9 @@ class Rounded(NamedTuple):
 
 def scheme_for(weight: Weight, blocks: Scheme | None) -> Scheme:
     """`blocks` is the 4-bit scheme, if that is wanted. Only products have kernels for it."""
-    if blocks and weight.of_kind(Kind.PRODUCT) == weight.layers:
+    if blocks and weight.of_kind(LayerKind.PRODUCT) == weight.layers:
         return blocks
-    multiplied = weight.of_kind(Kind.PRODUCT, Kind.CONVOLUTION)
+    multiplied = weight.of_kind(LayerKind.PRODUCT, LayerKind.CONVOLUTION)
     if not multiplied:
         return FULL
     return NARROW if any(layer.sizes[-2] % 2 for layer in multiplied) else PAIRED
@@ -82,7 +82,7 @@ def _peaks(matrix: Tensor, of_pairs: bool) -> Array:
     """The largest magnitude in each column, and with `of_pairs` also among the sums of its pairs."""
     everything, along = whole(matrix.shape), grain(matrix)
     pairs_at_once = max(PIECE_BYTES // 8 // matrix.shape[1 - along], 1)
-    peaks, reader = np.zeros(matrix.shape[1], np.float32), Reader()
+    peaks, reader = np.zeros(matrix.shape[1], np.float32), BoxReader()
     for run in runs(everything[along], 2 * pairs_at_once):
         box = replaced(everything, along, run)
         piece, found = reader.read(matrix, box), peaks[box[1].start : box[1].stop]

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from onnxwright.ir import Header, Patch, Tensor, Value
 from onnxwright.ops.recipes.algebra import cast, derive, pad_rows, reshape, transpose
-from onnxwright.rules.quantization.forms import Forms, unfolded
+from onnxwright.rules.quantization.forms import Forms
 from onnxwright.rules.quantization.rounding import LEAST_SCALE, Rounded, Scheme
 
 _DOMAIN = "com.microsoft"
@@ -30,7 +30,7 @@ class OnnxruntimeForms(Forms):
     def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
         """It computes these two nodes once, on loading, whereas it would repeat a `DequantizeLinear` in every run."""
         by_slice = reshape(scale, (-1, *[1] * (len(steps.shape) - axis - 1)))
-        return self.op.Mul(unfolded(self.op, "Cast", self.constant(steps), to=TensorProto.FLOAT), by_slice)
+        return self.op.Mul(self.op.unfolded("Cast", self.constant(steps), to=TensorProto.FLOAT), by_slice)
 
     def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
         """Only the entries that are asked for are converted."""

@@ -17,7 +17,7 @@ from onnxwright.ir import Array, MemoryTensor, Tensor, dtype_of, elem_type_of
 HELD_BYTES = 96 << 20
 
 
-class Shelf:
+class ArrayStore:
     """An array's memory or file is given up when nothing refers to its tensor any more."""
 
     def __init__(self) -> None:
@@ -65,18 +65,18 @@ class _Spilled(Tensor):
 class Column:
     """What one value is in each of several runs."""
 
-    def __init__(self, shelf: Shelf, items: Iterable[Any] = ()) -> None:
-        self._shelf = shelf
+    def __init__(self, store: ArrayStore, items: Iterable[Any] = ()) -> None:
+        self._store = store
         self._items: list[Any] = []
         for item in items:
             self.append(item)
 
     def append(self, item: Any) -> None:
         is_numbers = isinstance(item, np.ndarray) and item.dtype.kind in "biuf"
-        self._items.append(self._shelf.put(item) if is_numbers else item)
+        self._items.append(self._store.put(item) if is_numbers else item)
 
     def select(self, indices: Iterable[int]) -> Column:
-        selected = Column(self._shelf)
+        selected = Column(self._store)
         selected._items = [self._items[index] for index in indices]
         return selected
 
