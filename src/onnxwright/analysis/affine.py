@@ -19,11 +19,11 @@ AFFINE_OPS = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub"}
 MAX_CHANNELS = 1 << 16
 MAX_SCALE = 2.0**24
 MAX_GAIN = 2.0**10
-"""Regrouping moves a float32 near 1 by about 1e-7. A factor or a cancelled term beyond this makes that 1e-4."""
+"""Regrouping moves a float32 near 1 by about 1e-7. A larger factor than this would magnify that to over 1e-4."""
 
 
 class Affine(NamedTuple):
-    """Two float64 arrays of one shape, which broadcast against `x`: `()`, or `(channels, 1, ..., 1)`."""
+    """The map `x * scale + shift`. Both are float64 arrays of one shape: `()`, or `(channels, 1, ..., 1)`."""
 
     scale: Array
     shift: Array
@@ -38,7 +38,7 @@ class Affine(NamedTuple):
 
     @property
     def axis(self) -> int:
-        """The one along which it varies, counted from the end; 0 if there is none."""
+        """The axis along which the map varies, counted from the end, or 0 if it is the same everywhere."""
         return -self.scale.ndim
 
     @property
@@ -64,11 +64,11 @@ class Affine(NamedTuple):
         return Affine(self.scale.reshape(shape), self.shift.reshape(shape)) if self.axis else self
 
     def transposed(self, perm: Sequence[int]) -> Affine:
-        """For a tensor whose axis `i` is this one's `perm[i]`."""
+        """The same map for the tensor after a `Transpose` by `perm`."""
         return self.along(perm.index(self.axis + len(perm)) - len(perm)) if self.axis else self
 
     def viewed(self, old: Shape, new: Shape) -> Affine | None:
-        """For the same elements in another shape, where one axis holds the channels, perhaps among other things.
+        """The same map for the tensor in another shape, or None if no single axis of that holds the channels.
 
         From `(n, heads, size)` to `(n, heads * size)`, each head's factor is repeated `size` times.
         """
@@ -86,7 +86,7 @@ class Affine(NamedTuple):
 
 
 def channel_values(value: Value | None) -> Array | None:
-    """A float constant that varies along one axis at most, in the shape that `Affine` has."""
+    """The numbers of a float constant that varies along at most one axis, shaped as in `Affine`."""
     const = value and value.const
     if const is None or const.elem_type not in IEEE_FLOATS:
         return None
@@ -114,7 +114,7 @@ def read_affine(context: Context, node: Node | None) -> tuple[Value, Affine] | N
 
 
 def largest_shift(elem_type: int) -> float:
-    """A larger one rounds what it is added to, perhaps on purpose: `(x + 2**23) - 2**23` is a whole number."""
+    """The largest shift that may be regrouped. A larger one may be meant to round, as in `(x + 2**23) - 2**23`."""
     return MAX_GAIN / 32 if elem_type == TensorProto.FLOAT16 else MAX_GAIN
 
 
@@ -130,7 +130,7 @@ def _arithmetic(node: Node, side: int) -> Affine | None:
 
 
 def is_inference(node: Node) -> bool:
-    """Of a `BatchNormalization`: whether it applies stored statistics, channel by channel."""
+    """Whether a `BatchNormalization` only applies its stored statistics, channel by channel."""
     return len(node.outputs) == 1 and not node.attrs.get("training_mode") and bool(node.attrs.get("spatial", 1))
 
 
@@ -143,12 +143,12 @@ def _normalization(context: Context, node: Node, x: Value) -> Affine | None:
 
 
 def largest_mean(elem_type: int) -> float:
-    """A shift that comes first cancels a mean at no loss. Applied after a product, a large one costs precision."""
+    """The largest shift that may move behind a product, where it no longer cancels a large mean exactly."""
     return largest_shift(elem_type) / 16
 
 
 def affine_chain(context: Context, value: Value, root: Node) -> tuple[Value, Affine, int]:
-    """Up to two affine steps that end in this value and serve only `root`: their input, their one map, their number."""
+    """The input, the combined map and the count of up to two affine nodes that make `value` for `root` alone."""
     total, count = Affine.of(), 0
     while count < 2 and (node := made_by(value, *AFFINE_OPS)) and serves_only(node, root):
         step = None if context.target.fuses(node) else read_affine(context, node)

@@ -21,9 +21,9 @@ from onnxwright.ops.element_types import epsilon
 from onnxwright.ops.traits import NORMALIZATIONS, TRAILING_NORMALIZATIONS, VIEWS
 
 Route: TypeAlias = dict[int, Affine]
-"""A map for each input that changes. An omitted input counts as zeros."""
+"""The map that each input must take, by index. An input that is omitted, such as a bias, counts as zeros."""
 Router: TypeAlias = Callable[[Context, Node, Value, Affine], Iterator[Route]]
-"""The ways to apply a map to one output of a node, best first."""
+"""Yields the ways in which a node's inputs can take over a map on one of its outputs, the best first."""
 
 ROUTERS: dict[str, Router] = {}
 
@@ -39,7 +39,7 @@ def _routes(*ops: str) -> Callable[[Router], Router]:
 
 
 def _factors(node: Node) -> list[int]:
-    """Which side of a product may take a scale, constants first. In float16 another could leave the type's range."""
+    """The operands that may take a scale, constants first. In float16 only constants do, as others could overflow."""
     constants = [index for index in (1, 0) if node.operand(index).const]
     others = [index for index in (0, 1) if index not in constants]
     return constants if node.output.elem_type == TensorProto.FLOAT16 else constants + others
@@ -76,7 +76,7 @@ def _gemm(context: Context, node: Node, y: Value, affine: Affine) -> Iterator[Ro
 def _matmul(context: Context, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
     ranks = [node.operand(index).rank for index in (0, 1)]
     if affine.shifts:
-        # It gains a bias. Beyond matrices that is an `Add`, which is progress only from a step that also scales.
+        # The product gains a bias. Above rank 2 that takes an `Add`, so it pays only if the map also scales.
         if affine.axis in (0, -1) and ranks[1] == 2 and (ranks[0] == 2 or affine.scales):
             yield {1: affine.linear, 2: affine}
     elif not affine.axis or (affine.axis >= -2 and min(ranks) >= 2):
@@ -113,7 +113,10 @@ def _sum(context: Context, node: Node, y: Value, affine: Affine) -> Iterator[Rou
 
 
 def _joins_term(term: Array, affine: Affine, y: Value, is_bias: bool) -> bool:
-    """In `(1 - p) + 1e-9` the small term keeps a logarithm finite, and in `(x - 100) * 500` the large one cancels."""
+    """Whether the map may be merged with a constant term without losing what that term is there for.
+
+    In `(1 - p) + 1e-9` the small shift keeps a logarithm finite, and in `(x - 100) * 500` the term cancels a mean.
+    """
     sizes, shift = abs(term) * np.maximum(abs(affine.scale), 1), abs(affine.shift)
     if not sizes.max() <= largest_shift(y.elem_type):
         return False
@@ -194,7 +197,7 @@ def _concat(context: Context, node: Node, y: Value, affine: Affine) -> Iterator[
 
 @_routes("Split")
 def _split(context: Context, node: Node, y: Value, affine: Affine) -> Iterator[Route]:
-    """The other pieces get a scale of 1."""
+    """One piece takes the map, and the other pieces take the identity."""
     axis = context.get(node, "axis") - y.rank
     sizes = [size for piece in node.outputs if piece and isinstance(size := piece.shape[axis], int) and size]
     if affine.axis in (0, axis) and len(sizes) == len(node.outputs):

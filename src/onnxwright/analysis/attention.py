@@ -14,14 +14,16 @@ from onnxwright.ops.element_types import IEEE_FLOATS
 from onnxwright.ops.traits import PIECEWISE_LINEAR, VIEWS, any_of
 
 SECOND_PRODUCT = f"MatMul({any_of({'Softmax', 'Where', 'Cast', *VIEWS})}(_, ...), _)"
-"""The text of a match for the node from which `find_block` starts."""
+"""Matches the product of the softmax's result with the values, from which `find_block` works backwards."""
 
 _ON_SCORES = PIECEWISE_LINEAR | VIEWS | {"Tanh"}
-"""What scales, masks or caps the scores."""
+"""The operators that may scale, mask or cap the scores."""
 _MOST_STEPS = 10
 
 
 class Link(NamedTuple):
+    """One node on the way from the first product to the second."""
+
     node: Node
     scores: Value
     """The input through which the scores come."""
@@ -32,14 +34,14 @@ class Link(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`steps(scale * queries @ keys) @ values`, in which the keys are transposed."""
+    """An attention block: `steps(scale * queries @ keys) @ values`, in which the keys are already transposed."""
 
     queries: Value
     keys: Value
     values: Value
     scale: float
     steps: list[Link]
-    """In order, with the softmax."""
+    """The nodes between the two products in order, including the softmax."""
     is_guarded: bool
     """Whether weights that are NaN become 0, as PyTorch does for rows that are wholly masked."""
 
@@ -86,7 +88,7 @@ def find_block(context: Context, product: Node) -> Block:
 
 
 def _guarded(value: Value) -> Value | None:
-    """x, if the value is `Where(IsNaN(x), 0, x)`."""
+    """Returns x if the value is `Where(IsNaN(x), 0, x)`."""
     if not (where := made_by(value, "Where")):
         return None
     condition, fill, x = where.operands

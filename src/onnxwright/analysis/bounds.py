@@ -24,7 +24,7 @@ _UNPROVEN = "a NaN or an infinity would be treated differently, and cannot be ru
 
 
 class Interval(NamedTuple):
-    """Only the lower end may be infinite, as in a mask."""
+    """Bounds on all elements of a tensor. Only the lower one may be infinite, as it is in a mask."""
 
     low: float
     high: float
@@ -43,7 +43,7 @@ class Bounds:
     """Finds an interval for each value, and declines where it can prove none."""
 
     def __init__(self, context: Context, given: dict[Value, Interval] | None = None, allows_nan: bool = False) -> None:
-        """With `allows_nan`, an interval holds the elements that are not NaN."""
+        """With `allows_nan` a tensor may hold NaN, and its interval bounds the other elements."""
         self._context, self._known, self._allows_nan = context, given or {}, allows_nan
 
     def of(self, value: Value, depth: int = 0) -> Interval:
@@ -125,12 +125,12 @@ class Bounds:
                 return Interval.around_zero(at(0).size * max(1, at(1).size + at(2).size))
             case name if name in TRAILING_NORMALIZATIONS and (
                 self._allows_nan or at(0).size < 1e15
-            ):  # Squares are summed.
+            ):  # Its sum of squares must not overflow.
                 return self.normalized(node)
         raise Declined(_UNPROVEN)
 
     def _normalized_count(self, x: Value, divisor: Value) -> int | None:
-        """Over how many elements, if the divisor is `Sqrt(mean(x²) + epsilon)`."""
+        """The number of elements in the mean, if the divisor is `Sqrt(mean(x²) + epsilon)`."""
         total = made_by(root.operand(), "Add") if (root := made_by(divisor, "Sqrt")) else None
         for mean, epsilon in (total.operands, total.operands[::-1]) if total else ():
             found = moment_of(self._context, mean)

@@ -1,4 +1,4 @@
-"""Reads the operators that keep a number between two bounds, whichever spells that."""
+"""Reads any operator that keeps a number between two bounds as one `Clamp`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Clamp(NamedTuple):
 
 
 def read_clamp(context: Context, node: Node) -> Clamp:
-    """A `Relu`, `Clip`, `Min` or `Max` with constant scalar bounds."""
+    """Reads a `Relu`, `Clip`, `Min` or `Max`, and declines unless its bounds are constant scalars."""
     x, *bounds = sorted(node.operands, key=lambda value: value.const is not None)
     if node.op == "Relu":
         return Clamp(x, 0, inf)

@@ -1,4 +1,4 @@
-"""What every question about a graph is asked with."""
+"""The model, graph, target and options that an analysis needs in order to answer a question."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Context:
         self.builder = builder
         self.model = builder.model
         self.graph = builder.graph
-        """The graph in question, to which new nodes go. A pass sets it."""
+        """The graph that is being examined, which is also where new nodes go. A pass sets it."""
         self.target: Target = default_target()
         self.exact = False
         """Whether every floating-point result must keep its bits."""
@@ -47,7 +47,7 @@ class Context:
         return found
 
     def state(self, make: Callable[[Any], State]) -> State:
-        """What `make(self)` returned when it was first asked for on this model: an index that a pattern keeps, say."""
+        """Calls `make(self)` once for this model, and returns that result ever after. Patterns keep indexes here."""
         if make not in self._states:
             self._states[make] = make(self)
         state: State = self._states[make]

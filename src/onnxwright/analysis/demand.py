@@ -36,18 +36,18 @@ _STOPS = (Declined, ExpressionError, LimitError)
 
 
 class Demand:
-    """One sweep over the context's graph, from its last node to its first."""
+    """Finds the needed part of each value, in one sweep from the graph's last node to its first."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self.computed: dict[Value, Need] = {}
         """The values of which a part is enough, and whose nodes can compute just that part."""
         self.wanted: dict[Node, dict[int, Need]] = {}
-        """What a node then needs of its inputs, by index."""
+        """For each node that can compute a part, the parts that it needs of its inputs, by index."""
         self.windows: defaultdict[Node, dict[int, Window]] = defaultdict(dict)
-        """The strides and pads that it then has, by axis."""
+        """The new strides and pads of each convolution or pool that computes a part, by axis."""
         self.selections: dict[Node, Value] = {}
-        """The nodes that only take what they want of their first input, with the value in which that ends up."""
+        """The nodes that only select from their first input, each with the value that holds the selected part."""
         for node in reversed(context.graph.ordered()):
             readers = (reader for value in node.outputs if value for reader in value.uses)
             if node.op in SELECTIONS or any(reader in self.wanted or reader.op == "Gather" for reader in readers):
@@ -98,7 +98,7 @@ class Demand:
         return False
 
     def _need(self, value: Value) -> Need:
-        """What all readers together need. A graph's outputs and its subgraphs need everything."""
+        """The part of a value that all its readers together need. An empty result stands for the whole tensor."""
         needs = []
         for reader, index in value.uses.items():
             wanted = self.wanted.get(reader)
@@ -108,7 +108,7 @@ class Demand:
             needs += [wanted.get(index, {}) for index in indices]
         shared = [axis for axis in needs[0] if all(axis in need for need in needs)]
         parts = (covering(self._context, [need[axis] for need in needs]) for axis in shared)
-        # What all items share would grow by being computed for each.
+        # A tensor that is broadcast over the batch would grow if a row were looked up for each item.
         return {part.place.axis: part for part in parts if part and not (part.items and part.items.size == 1)}
 
     def _pass(self, node: Node, part: Part, needs: dict[int, Need], own: Need, wanted: dict[int, Need]) -> None:
@@ -152,10 +152,10 @@ def rounds(context: Context, node: Node) -> bool:
 
 
 def _require_harmless(context: Context, node: Node, axes: Axes | None, part: Part, inputs: list[Value]) -> None:
-    """The part is computed correctly by now. These are the ways in which that could still be worse."""
+    """Declines where computing only this part is correct in theory, but could be slower or fail in a runtime."""
     if rounds(context, node):
         is_sensitive = precedes_quantizer(context, node.output) or reaches_discontinuity(node.output)
-        require(not is_sensitive, "the last bit counts")
+        require(not is_sensitive, "a change in the last bit would be magnified")
     if node.op in ELEMENTWISE:
         require_same_bits(context, node)
     elif node.op not in MOVES_DATA and not (node.op == "MatMul" and node.operand(1).rank == 2):
@@ -171,7 +171,7 @@ def _require_harmless(context: Context, node: Node, axes: Axes | None, part: Par
 
 
 def _is_in_quantized_group(value: Value) -> bool:
-    """Whether it is dequantized for its readers to compute in integers, and not as the end of an integer operator."""
+    """Whether a `DequantizeLinear` makes the value for readers that a runtime will run in integers."""
     if not is_dequantized(value) or value.producer is None:
         return False
     source = value.producer.operand()
@@ -179,7 +179,7 @@ def _is_in_quantized_group(value: Value) -> bool:
 
 
 def places_before(context: Context, node: Node, place: Place) -> dict[int, Place]:
-    """By input, where the positions at this place of a node's output come from. An input that is broadcast has none."""
+    """Where in each input the positions at `place` in the node's output come from. Broadcast inputs have no entry."""
     if node.op in VIEWS:
         return {0: place.in_view(node.output.shape, node.operand().shape)}
     axes, track = statement_of(node, context.opset), track_axis(node, place.axis, context.opset)
@@ -197,11 +197,11 @@ def places_before(context: Context, node: Node, place: Place) -> dict[int, Place
 
 
 def _along_tracks(context: Context, node: Node, part: Part) -> tuple[dict[int, Part], dict[int, Part]]:
-    """The part in each input and in each output that has its axis."""
+    """The part of each input and of each output that corresponds to this part of the first output."""
     inputs = {}
     for index, place in places_before(context, node, part.place).items():
         inputs[index] = part._replace(place=place)
-        if place.size != part.place.size:  # Broadcast or not, its first and last positions are those of the result.
+        if place.size != part.place.size:  # Broadcast or not, it ends where the result does.
             require(part.choice in _FIRST_OR_LAST, "an input may or may not be broadcast")
             inputs[index] = Part(place, part.choice, 1 if context.proves_ge(place.size, 1) else minimum(place.size, 1))
     require(inputs, "no input has the axis")
@@ -239,7 +239,10 @@ def _before_slice(first: Part, second: Part) -> Part:
 
 
 def _before_window(context: Context, node: Node, window: Window, part: Part) -> tuple[dict[int, Part], Window]:
-    """Leaving out a window at either end leaves out one stride of the padded input, and of its padding first."""
+    """The part of the input that a convolution or pool needs for a part of its output, and its new window.
+
+    Each window that is left out at an end removes one stride from the padded input, starting with the padding.
+    """
     if part.margins is None or not isinstance(part.choice, Cut):
         raise Declined("the margins are not fixed")
     front, back = (margin * window.stride - pad for margin, pad in zip(part.margins, (window.before, window.after)))

@@ -1,4 +1,4 @@
-"""What a patch would add and remove, found by playing it through without changing anything."""
+"""Predicts which nodes and constants a patch would add and remove, without changing the graph."""
 
 from __future__ import annotations
 

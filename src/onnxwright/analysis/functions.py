@@ -16,7 +16,7 @@ _Key = tuple[str, str, str]
 
 
 class CallGraph:
-    """Which function calls what, and how many nodes each stands for."""
+    """Which function calls which, and how many nodes each one expands to."""
 
     def __init__(self, functions: list[FunctionProto]) -> None:
         self.functions = {(standard_domain(f.domain), f.name, f.overload): f for f in functions}
@@ -25,7 +25,7 @@ class CallGraph:
             for key, function in self.functions.items()
         }
         self.sizes: dict[_Key, int] = {}
-        """Each function comes after those that it calls."""
+        """The node counts, in an order in which each function comes after those that it calls."""
         try:
             for key in TopologicalSorter(self.calls).static_order():
                 if key in self.calls:
@@ -44,7 +44,7 @@ class CallGraph:
 
 
 def needed_functions(functions: list[FunctionProto], graph: Graph) -> list[FunctionProto]:
-    """Those that the graph calls, directly or through others."""
+    """The functions that the graph calls, directly or through others."""
     call_graph = CallGraph(functions)
     needed = call_graph.reachable(map(callee_of, graph.all_nodes()))
     return [function for key, function in call_graph.functions.items() if key in needed]

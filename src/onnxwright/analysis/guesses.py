@@ -1,4 +1,4 @@
-"""How large tensors of open sizes are taken to be, where a rule must weigh one way of computing against another."""
+"""Estimates the sizes of tensors with symbolic shapes, for rules that compare the costs of two computations."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from onnxwright.ir import Type, byte_size
 from onnxwright.ir.tensor import KNOWN_ELEM_TYPES
 
 GUESSES = (64, 1024)
-"""For symbolic sizes. A choice is made with the first, and must hold with each."""
+"""The values that are tried for every symbolic size. A rule chooses by the first, and the choice must pay with both."""
 
 _MOST_ELEMENTS = 1 << 128
 

@@ -25,16 +25,16 @@ from onnxwright.ops.shuffles import common_factors
 from onnxwright.ops.traits import VIEWS
 
 HEADS = 1
-"""The axis that may turn out to be repeated."""
+"""The axis of the heads, which is the only one along which a repetition is followed."""
 PICKED = -1
-"""An axis of which the tensor is one entry, as when queries, keys and values come from one product."""
+"""Labels an axis from which the tensor is one entry, as when one product makes queries, keys and values."""
 
 _LONGEST_CHAIN = 16
 
 
 class AxisPart(NamedTuple):
     label: tuple[int, ...]
-    """The axis that it stems from, and then its place among the parts, for each time that it was split."""
+    """The original axis, followed by this part's index for each time that the axis was split."""
     size: Dim
 
 
@@ -43,7 +43,7 @@ Groups: TypeAlias = list[list[AxisPart]]
 
 
 class Arrangement(NamedTuple):
-    """A value with the elements of the tensor that is being followed, and the order of that tensor's axes in it."""
+    """A value that holds the elements of the tensor being followed, with the order of that tensor's axes in it."""
 
     value: Value
     factors: list[AxisPart]
@@ -68,7 +68,7 @@ class Arrangement(NamedTuple):
 
 
 def earlier_arrangements(context: Context, start: Value | Arrangement) -> Iterator[Arrangement]:
-    """The value, and then each one that it was merely rearranged, repeated or picked from."""
+    """Yields the value, and then each earlier one from which it was only rearranged, repeated or picked."""
     step: Arrangement | None = start if isinstance(start, Arrangement) else Arrangement.of(start)
     for _ in range(_LONGEST_CHAIN):
         if step is None:
@@ -78,7 +78,7 @@ def earlier_arrangements(context: Context, start: Value | Arrangement) -> Iterat
 
 
 def later_arrangements(context: Context, value: Value) -> Iterator[Arrangement]:
-    """The value, and then each one that it is rearranged into, for as long as nothing else reads them."""
+    """Yields the value, and then each later one into which it is rearranged, while nothing else reads them."""
     step = Arrangement.of(value)
     while True:
         yield step
@@ -120,7 +120,7 @@ def _step_back(context: Context, step: Arrangement) -> Arrangement | None:
 
 
 def _unrepeated(step: Arrangement, source: Value, narrow: Shape, wide: Shape) -> Arrangement | None:
-    """Undo a broadcast from one shape to another, if that repeats each head in a row: 0 0 1 1, and not 0 1 0 1."""
+    """Undoes a broadcast from `narrow` to `wide`, if it repeats the heads as 0 0 1 1, and not as 0 1 0 1."""
     if (groups := _regroup(step.factors, wide)) is None or any(a not in (1, b) for a, b in zip(narrow, wide)):
         return None
     kept = _flatten([group for group, size in zip(groups, narrow) if size != 1])
@@ -131,7 +131,7 @@ def _unrepeated(step: Arrangement, source: Value, narrow: Shape, wide: Shape) ->
 
 
 def _ungathered(context: Context, step: Arrangement, node: Node) -> Arrangement | None:
-    """Indices such as 0 0 1 1 repeat too."""
+    """Undoes a `Gather` that repeats each head, with indices such as 0 0 1 1."""
     (source, indices), axis = node.operands, context.get(node, "axis")
     listed, size = elements(indices), source.shape[axis]
     if not (listed and isinstance(size, int) and 0 < size <= len(listed)):
@@ -156,7 +156,7 @@ def _picked(context: Context, node: Node, value: Value) -> tuple[int, int] | Non
 
 
 def _regroup(factors: Sequence[AxisPart], shape: Shape) -> Groups | None:
-    """Deal the factors out to the axes of a shape, splitting one where an axis ends inside it."""
+    """Assigns the factors to the axes of a shape. A factor is split where an axis ends inside it."""
     parts = common_factors(tuple([factor.size for factor in factors]), shape)
     if parts is None:
         return None

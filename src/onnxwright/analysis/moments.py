@@ -1,4 +1,4 @@
-"""Means and variances, however they are spelled."""
+"""Recognizes means and variances in the spellings that exporters use."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def is_mean(context: Context, value: Value, x: Value, axes: tuple[int, ...]) -> 
 
 
 def uncentred(context: Context, value: Value, axes: tuple[int, ...]) -> Value | None:
-    """x, if the value is `x - mean(x)`."""
+    """Returns x if the value is `x - mean(x)`."""
     if difference := made_by(value, "Sub"):
         x, mean = difference.operands
         if is_mean(context, mean, x, axes):
@@ -70,7 +70,7 @@ def uncentred(context: Context, value: Value, axes: tuple[int, ...]) -> Value | 
 
 
 def variance_of(context: Context, value: Value) -> tuple[Value, tuple[int, ...]] | None:
-    """x and the axes, if the value is `mean((x - mean(x))²)`, or `mean(x²) - mean(x)²` kept from falling below 0."""
+    """Returns x and the axes if the value is `mean((x - mean(x))²)` or `mean(x²) - mean(x)²`, perhaps clamped at 0."""
     if found := moment_of(context, value):
         x = uncentred(context, found.x, found.axes) if found.is_second else None
         return x and (x, found.axes)

@@ -14,7 +14,7 @@ def made_by(value: Value | None, *ops: str) -> Node | None:
 
 
 def only_reader(value: Value) -> Node | None:
-    """The one node that reads it, if that is in the same graph."""
+    """The node that reads the value, if there is just one and it is in the same graph."""
     if len(value.uses) != 1:
         return None
     node = next(iter(value.uses))
@@ -28,7 +28,7 @@ def read_by(value: Value, *ops: str) -> Node | None:
 
 
 def comes_from(node: Node, *path: str) -> bool:
-    """Whether these operators lead to the node, nearest first. Casts in between do not count."""
+    """Whether a chain of these operators, nearest first, feeds the node. Casts in between are skipped."""
     for value in node.inputs if path else ():
         if cast := made_by(value, "Cast"):
             value = cast.inputs[0]
@@ -50,7 +50,7 @@ def unviewed(value: Value) -> Value:
 
 
 def factor_of(node: Node) -> tuple[Value, float] | None:
-    """(x, c) if the node is `x * c` or `x / (1 / c)`, for a constant number."""
+    """Returns (x, c) if the node multiplies x by a constant scalar c, or divides it by 1 / c."""
     if node.op in ("Mul", "Div"):
         first, second = node.operands
         if number := scalar(second, node):
@@ -61,7 +61,7 @@ def factor_of(node: Node) -> tuple[Value, float] | None:
 
 
 def unscaled(value: Value) -> tuple[Value, float]:
-    """(x, c) such that the value is `x * c`."""
+    """Returns (x, c) such that the value is `x * c`, looking through all constant scalar factors."""
     scale = 1.0
     while value.producer is not None and (found := factor_of(value.producer)):
         value, scale = found[0], scale * found[1]
@@ -69,7 +69,7 @@ def unscaled(value: Value) -> tuple[Value, float]:
 
 
 def squared(node: Node | None) -> Value | None:
-    """x, if the node is `x * x` or `Pow(x, 2)`."""
+    """Returns x if the node is `x * x` or `Pow(x, 2)`."""
     if node is None or node.op not in ("Mul", "Pow"):
         return None
     x, second = node.operands
@@ -81,7 +81,7 @@ def is_dequantized(value: Value | None) -> bool:
 
 
 def require_not_dequantized(x: Value) -> None:
-    """For a rewrite that would give `x` other_operand readers."""
+    """Declines a rewrite that would change the readers of a dequantized value."""
     require(not is_dequantized(x), "runtimes fuse a reader with its quantization")
 
 
@@ -91,10 +91,10 @@ def data_inputs(node: Node) -> list[Value]:
 
 
 def serves_only(node: Node, root: Node) -> bool:
-    """For a node on the way to `root`: whether it is `root`, or has one reader and is in the same graph."""
+    """Whether a node on the way to `root` is `root` itself, or has a single reader and lies in the same graph."""
     return node is root or (node.graph is root.graph and len(node.output.uses) == 1)
 
 
 def is_integer_division(node: Node) -> bool:
-    """Runtimes stop at any divisor of 0 in such a node, even if there is nothing to divide."""
+    """Such a node fails in runtimes on any divisor of 0, even where the dividend is empty."""
     return node.op in ("Div", "Mod") and node.output.type.elem_type in INTEGERS

@@ -19,7 +19,7 @@ def elements(value: Value) -> tuple[Any, ...] | None:
 
 
 def scalar(value: Value, reader: Node | None = None) -> Any:
-    """The only element of a constant, or None. With a `reader`, only if its axes of size 1 add none to the result."""
+    """The only element of a constant, or None. It is None too if it would raise the rank of `reader`'s result."""
     const = value.const
     if const is None or const.shape.count(1) != len(const.shape) or const.elem_type == TensorProto.STRING:
         return None
@@ -31,7 +31,7 @@ def scalar(value: Value, reader: Node | None = None) -> Any:
 
 
 def parameter(node: Node, name: str, opset: int) -> Any:
-    """A plain Python value; None if it is absent and has no default; a `Value` if it is only known at run time.
+    """A parameter as a Python value. It is None if absent with no default, and a `Value` if computed at run time.
 
     `axis` and `axes` count from the front wherever the rank is known, and `perm` is filled in.
     """

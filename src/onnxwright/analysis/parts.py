@@ -18,7 +18,7 @@ from onnxwright.ops.traits import ARG_REDUCTIONS, VIEWS
 
 
 class Place(NamedTuple):
-    """Where a run of `size` positions lies in a tensor: in an axis that is `[outer, size, inner]` merged."""
+    """Locates `size` positions in a tensor. They are the middle factor of an axis of `outer * size * inner`."""
 
     axis: int
     size: Dim
@@ -43,21 +43,21 @@ class Lookup(NamedTuple):
     """One computed position for each item of a batch, such as its last token that is no padding."""
 
     node: Node
-    """The `GatherND` or `GatherElements` that takes them, or the `Gather` that takes them from all rows in a line."""
+    """The `GatherND` or `GatherElements` that takes them, or a `Gather` from the flattened batch."""
     batch: Dim
     keeps_items: bool
     """Whether each item of the result is proven to come from the same item of the batch."""
 
 
 class Part(NamedTuple):
-    """Some positions of one axis: constant bounds, those that a `Slice` or `Gather` node takes, or a lookup."""
+    """Some positions of one axis, chosen by constant bounds, by a `Slice` or `Gather` node, or by a lookup."""
 
     place: Place
     choice: Cut | Node | Lookup
     size: Dim
-    """How many they are."""
+    """The number of positions."""
     items: Place | None = None
-    """For a lookup, the batch. Its size is 1 in a tensor that is broadcast over it, whose axis may be a missing one."""
+    """For a lookup, where the batch is. In a tensor that is broadcast over it, that axis is 1 or is absent."""
 
     @property
     def margins(self) -> tuple[int, int] | None:
@@ -72,18 +72,18 @@ class Part(NamedTuple):
 
 
 Need: TypeAlias = dict[int, Part]
-"""By axis. All of any other axis is needed."""
+"""The needed part of a tensor, by axis. An axis that is not listed is needed whole."""
 
 
 def crop(context: Context, place: Place, front: int, back: int) -> Part | None:
-    """All but these margins. None if that is everything."""
+    """The part without so many positions at the front and at the back, or None if that is the whole axis."""
     left = place.size - front - back
     size = left if context.proves_ge(left, 0) else maximum(left, 0)
     return Part(place, Cut(front, -back or END), size) if front or back else None
 
 
 def covering(context: Context, parts: Sequence[Part]) -> Part | None:
-    """The least part that holds all these of one axis. None if that is everything."""
+    """The smallest part that contains all these parts of one axis, or None if that is the whole axis."""
     if all(part == parts[0] for part in parts):
         return parts[0]
     margins = [found for part in parts if (found := part.margins)]
@@ -121,7 +121,7 @@ def selection(context: Context, node: Node) -> Need:
 
 
 def lookup_from(context: Context, node: Node) -> Part | None:
-    """`x[arange(batch), positions]`, if that starts with this node, in any exporter's spelling."""
+    """Recognizes `x[arange(batch), positions]` in any exporter's spelling, given the first of its nodes."""
     if node.op in VIEWS:
         gather = only_reader(node.output)
         if gather is None or gather.op != "Gather" or gather.inputs[0] is not node.output:
@@ -157,7 +157,7 @@ def unexpanded(value: Value) -> Value:
 
 
 def assuming_positive(size: Dim, length: Dim) -> Dim:
-    """The size wherever there is a position to look up. Exported views often differ where there is none."""
+    """Simplifies a size, assuming that `length` is at least 1. Exported views often differ only where it is 0."""
     if not isinstance(length, Expr) or symbols(length) != (length,):
         return size
     return substitute(substitute(size, {length: length + 1}), {length: length - 1})
@@ -172,7 +172,7 @@ def _steps_by(context: Context, value: Value, shape: Shape, step: Dim) -> bool:
 
 
 def _is_row_of_each_item(context: Context, indices: Value, length: Dim) -> bool:
-    """Whether they are `arange(batch) * length + positions`. A position of -1 would take from the item before."""
+    """Whether the indices are `arange(batch) * length + positions`, with no position that could leave its item."""
     total = made_by(indices, "Add")
     for starts, positions in (total.operands, total.operands[::-1]) if total else ():
         if _steps_by(context, starts, indices.shape, length):

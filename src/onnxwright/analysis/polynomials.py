@@ -1,4 +1,4 @@
-"""What a few arithmetic nodes compute, whatever their order and spelling."""
+"""Expands a few arithmetic nodes into a polynomial, so that a formula is recognized in any order and spelling."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from onnxwright.analysis.parameters import scalar
 from onnxwright.ir import Node, Value
 
 Polynomial: TypeAlias = dict[tuple[int, int], float]
-"""In two variables: the coefficient for each pair of exponents."""
+"""A polynomial in two variables, as the coefficient for each pair of exponents."""
 
 POLYNOMIAL_OPS = ("Add", "Div", "Mul", "Neg", "Pow", "Sub")
 
@@ -19,7 +19,7 @@ POLYNOMIAL_OPS = ("Add", "Div", "Mul", "Neg", "Pow", "Sub")
 def expand(
     value: Value | None, variables: dict[Value, Polynomial], nodes: set[Node], depth: int = 6
 ) -> Polynomial | None:
-    """The value in terms of the variables and scalar constants, if it is a polynomial. `nodes` gains those passed."""
+    """The value as a polynomial in the variables, or None if it is not one. The nodes passed are added to `nodes`."""
     if value is None or value in variables:
         return value and variables[value]
     if value.const is not None:

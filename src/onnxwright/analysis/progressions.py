@@ -1,4 +1,4 @@
-"""Integer tensors that count: each element is a linear function of its position, as `Range` and arithmetic make it."""
+"""Recognizes index tensors in which each element is a linear function of its position, such as `Range` makes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Progression(NamedTuple):
 
 
 class Progressions:
-    """Traces values back to their ranges. Each method declines where they do anything but count."""
+    """Traces index tensors back to their ranges. Each method declines if a tensor is not a `Progression`."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -96,7 +96,7 @@ class Progressions:
     def _broadcast(self, value: Value, shape: Shape, depth: int) -> Progression:
         offset, strides = self.of(value, depth - 1)
         added = len(shape) - value.rank
-        # An axis of another symbolic size may be 1, and then repeats where it seems to count.
+        # An axis with another symbolic size may be 1 at run time. Its one element is then repeated.
         if any(stride != 0 and own != size for stride, own, size in zip(strides, value.shape, shape[added:])):
             raise Declined(_IRREGULAR)
         return Progression(offset, (0,) * added + strides)

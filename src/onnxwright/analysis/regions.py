@@ -11,7 +11,7 @@ from onnxwright.ir.graph import Position
 
 
 def private_ancestors(reader: Node, ops: Container[str], limit: int) -> Iterator[Node]:
-    """Latest first, the nodes of these operators that serve only `reader`, through each other's data inputs."""
+    """Yields the nodes of these operators whose data flows only into `reader`, the latest first."""
     inside, waiting = {reader}, {value.producer for value in data_inputs(reader)}
     while max(len(inside), len(waiting)) <= limit:
         nodes = [node for node in waiting if node and node.op in ops and node.graph is reader.graph]
@@ -26,9 +26,9 @@ def private_ancestors(reader: Node, ops: Container[str], limit: int) -> Iterator
 
 
 def descendants(values: Iterable[Value], joins: Callable[[Node, Container[Value]], bool]) -> Iterator[Node]:
-    """In order, the nodes that join the values: `joins` sees each reader in their graph, and all values reached so far.
+    """Yields in order the nodes downstream of the values that `joins` accepts, given all values reached so far.
 
-    By the time a node is seen, all of its ancestors have been. The caller may stop early.
+    A node is offered only after all of its ancestors. The caller may stop early.
     """
     reached: set[Value] = set()
     seen: set[Node] = set()

@@ -1,4 +1,4 @@
-"""Whether a tensor holds the same elements again and again, as a mask does that was expanded to a fixed size."""
+"""Proves that a tensor is constant along an axis, as a mask is that was expanded to a fixed size."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def repeats(value: Value, outer: Dim, count: Dim, opset: int) -> bool:
 
 
 def _premises(value: Value, outer: Dim, count: Dim, opset: int) -> list[tuple[Value, Dim]] | None:
-    """The claims about other values from which this one follows, or None if it does not."""
+    """The claims about other values that together prove this one, or None if there is no such proof."""
     node = value.producer
     if value.const is not None:
         if not (isinstance(outer, int) and isinstance(count, int) and outer):

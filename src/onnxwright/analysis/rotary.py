@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def entries_of(context: Context, value: Value) -> Piece | None:
-    """The entries of a head that the value holds, through any number of cuts of the last axis; at least, its own."""
+    """Which entries of a head the value holds, looking through cuts of the last axis. An uncut value holds its own."""
     if not value.shape or not isinstance(width := value.shape[-1], int):
         return None
     piece = piece_of(context, value)
@@ -29,7 +29,7 @@ def entries_of(context: Context, value: Value) -> Piece | None:
 
 
 def joined_pair(context: Context, value: Value) -> tuple[Value, Value, bool] | None:
-    """The two halves that the value is made of on its last axis, and whether they are interleaved (and so columns)."""
+    """The two halves that are concatenated along the value's last axis, and whether their entries alternate."""
     concat = made_by(unviewed(value), "Concat")
     if concat is None or len(concat.inputs) != 2 or context.get(concat, "axis") != concat.output.rank - 1:
         return None
@@ -71,7 +71,7 @@ def symmetry(context: Context, table: Value, interleaved: bool, budget: int = _M
 
 
 def _repeats(context: Context, table: Value, interleaved: bool) -> bool:
-    """Whether the table is made by putting down each entry twice."""
+    """Whether the nodes that make the table write each entry twice."""
     node = made_by(unviewed(table), "Concat", "Expand", "Tile")
     if node is None or (node.op == "Concat" and len(set(node.inputs)) != 1):
         return False

@@ -1,4 +1,4 @@
-"""Where a harmless change to a float would grow into a large one: at a rounding, a comparison or a division.
+"""Finds where a tiny change to a float would become a large one: at a rounding, a comparison or a division.
 
 The search is short, so it finds such readers in the formula that the value is part of, and not layers later.
 """
@@ -33,7 +33,7 @@ def _last_quantizer(context: Context) -> Position:
 
 
 def _near_readers(value: Value) -> Iterator[tuple[Node, Value]]:
-    """The nodes that get its elements within a few simple steps, also out of a subgraph, each with what it reads."""
+    """Yields each node that the value reaches within a few simple steps, with the input by which it does."""
     values = [value]
     for _ in range(_REACH):
         carried: list[Value | None] = []
@@ -50,7 +50,7 @@ def _near_readers(value: Value) -> Iterator[tuple[Node, Value]]:
 
 
 def reaches_discontinuity(value: Value) -> bool:
-    """Whether it is soon rounded, compared or made a size, as in `Floor(x / 3 * 3)`, where the last bit decides."""
+    """Whether the value is soon rounded, compared or used as a size. In `Floor(x / 3 * 3)` the last bit decides."""
     for node, read in _near_readers(value):
         is_scale = node.op in ("Resize", "Upsample") and read is not node.inputs[0] and read.elem_type in FLOATS
         if is_scale or node.op in DISCONTINUOUS or (node.op == "Cast" and node.attrs["to"] not in IEEE_FLOATS):
@@ -59,13 +59,13 @@ def reaches_discontinuity(value: Value) -> bool:
 
 
 def precedes_quantizer(context: Context, value: Value) -> bool:
-    """Whether activations are quantized later. Some element then always moves by a step, and later layers spread it."""
+    """Whether activations are quantized later on. Any change then moves some elements by a whole step."""
     last = context.state(_last_quantizer)
     return bool(last) and not (value.producer and value.producer.order() > last)
 
 
 def reaches_divisor(value: Value) -> bool:
-    """Whether it is soon divided by, as in `1 / (x + 0)`, where the sign of a zero becomes that of an infinity."""
+    """Whether the value soon becomes a divisor. In `1 / (x + 0)` the sign of a zero decides that of an infinity."""
     for node, read in _near_readers(value):
         if node.op == "Pow" and read is node.inputs[0] and (scalar(node.operand(1)) or -1) < 0:
             return True
@@ -75,12 +75,12 @@ def reaches_divisor(value: Value) -> bool:
 
 
 def reaches_singularity(value: Value) -> bool:
-    """Whether it is soon divided by, or its logarithm or root is taken, so that a tiny number is far from 0."""
+    """Whether the value soon reaches a divisor, a logarithm or a root, where a tiny number differs much from 0."""
     return reaches_divisor(value) or any(node.op in ("Log", "Sqrt") for node, _ in _near_readers(value))
 
 
 def require_same_bits(context: Context, node: Node) -> None:
-    """For a rewrite that gives an element-wise node operands of other shapes, by which runtimes pick their loop."""
+    """Declines if an element-wise node may give other bits on operands of other shapes, as runtimes switch loops."""
     is_integer = node.output.elem_type in INTEGER_RANGES
     require(not (is_integer and node.op == "Pow"), "one loop multiplies integers, and another rounds through doubles")
     is_same = node.op in POSITION_INDEPENDENT and node.op not in CHOOSES_AMONG_ZEROS

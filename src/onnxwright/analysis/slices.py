@@ -34,7 +34,7 @@ class Cut(NamedTuple):
         return range(size)[max(self.start, -size) : self.end : self.step]
 
     def then(self, second: Cut, size: Dim) -> Cut:
-        """The one cut of an axis of this size that does both. Declines if there is none."""
+        """The single cut that equals this one followed by `second`, on an axis of this size. Declines if none does."""
         if isinstance(size, int):
             outer = self.positions(size)
             inner = second.positions(len(outer))
@@ -60,7 +60,7 @@ class Cut(NamedTuple):
 
 
 def cuts_of(context: Context, node: Node) -> dict[int, Cut]:
-    """By axis, without those that the `Slice` takes whole. A bound that inference does not know is None."""
+    """The bounds of a `Slice` on each axis that it does not take whole. A bound that is not known is None."""
     before, after = node.operand().shape, node.output.shape
     starts, ends = slice_entries(context, node, "starts"), slice_entries(context, node, "ends")
     axes, steps = context.get(node, "axes") or range(len(starts)), context.get(node, "steps") or (1,) * len(starts)
@@ -92,7 +92,7 @@ class Piece(NamedTuple):
 
 
 def piece_of(context: Context, value: Value) -> Piece | None:
-    """What the value is, if a `Slice` or a `Split` cuts it from one axis of a fixed size."""
+    """The positions that the value holds, if a `Slice` or a `Split` cuts it from one axis of a fixed size."""
     node = made_by(value, "Slice", "Split")
     if node is None:
         return None
@@ -111,7 +111,7 @@ def piece_of(context: Context, value: Value) -> Piece | None:
 
 
 def span_of(context: Context, value: Value, axis: int) -> range | None:
-    """The positions of such a piece, if they are adjacent and on this axis."""
+    """The positions of `piece_of(value)`, if they are adjacent and lie on this axis."""
     piece = piece_of(context, value)
     return piece.positions if piece and piece.axis == axis and piece.positions.step == 1 else None
 

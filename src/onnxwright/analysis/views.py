@@ -8,7 +8,7 @@ from onnxwright.ir import Shape
 
 
 def counted(size: Dim | None, what: str) -> int:
-    """Decline unless the size is a number above 0."""
+    """Returns the size, and declines unless it is a fixed number above 0."""
     if not isinstance(size, int) or size < 1:
         raise Declined(f"{what} cannot be counted")
     return size
@@ -20,7 +20,7 @@ def padded(shape: Shape, rank: int) -> Shape:
 
 
 def added_axes(short: Shape, long: Shape) -> list[int] | None:
-    """Where axes of size 1 make the one shape of the other."""
+    """The places at which axes of size 1 turn `short` into `long`, or None if they cannot."""
     axes: list[int] = []
     for axis, size in enumerate(long):
         kept = axis - len(axes)
@@ -32,7 +32,7 @@ def added_axes(short: Shape, long: Shape) -> list[int] | None:
 
 
 def broadcast_in_view(shape: Shape, before: Shape, after: Shape) -> Shape:
-    """What broadcasts to `after` as `shape` does to `before`, which is another view of the same elements."""
+    """Given an operand of `shape` that broadcasts to `before`, the shape that it needs for the view `after`."""
     if shape == before:
         return after
     tail = shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]

@@ -14,7 +14,8 @@ _INTRODUCTION = """\
 # Pattern reference
 
 `onnxwright patterns --markdown` writes this page from the docstrings. Each name is one that `--skip` takes. "Rounds"
-marks what `exact=True` leaves out, and "Opset" is the lowest in which a pattern applies.
+marks what `exact=True` leaves out, and "Opset" is the lowest in which a pattern applies. Where "Why" is empty and the
+identity gives no reason, the gain is simply fewer nodes.
 """
 
 
@@ -58,9 +59,9 @@ def reference_page() -> str:
     lines = [_INTRODUCTION]
     for module, entries in catalogue().items():
         lines += [f"## {module.removeprefix('onnxwright.')}\n", _paragraphs(sys.modules[module])[0] + "\n"]
-        lines += ["| Name | Identity | Opset | Rounds |", "|---|---|---|---|"]
-        for name, identity, opset, rounds, _ in entries:
+        lines += ["| Name | Identity | Why | Opset | Rounds |", "|---|---|---|---|---|"]
+        for name, identity, opset, rounds, reason in entries:
             text = identity.replace("|", "\\|").replace("*", "\\*").replace("<", "&lt;")
-            lines.append(f"| `{name}` | {text} | {opset or ''} | {'yes' if rounds else ''} |")
+            lines.append(f"| `{name}` | {text} | {reason} | {opset or ''} | {'yes' if rounds else ''} |")
         lines.append("")
     return "\n".join(lines)

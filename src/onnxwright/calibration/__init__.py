@@ -38,13 +38,13 @@ class Measurement(NamedTuple):
     shares: Mapping[Layer, float]
     items: int
     examples: Sequence[Feeds]
-    """The first few of those items."""
+    """The first few of the items on which the errors were measured."""
 
 
 def calibrate(
     forms: Forms, given: Inputs, bits: int, max_error: float | None, progress: Callable[[int, int], None] | None
 ) -> tuple[list[Weight], Choices, Measurement | None]:
-    """Balances the model's channels, and returns what is chosen for the rest. A single item leaves none to measure."""
+    """Balances the model's channels, chooses how to round it, and measures the error if there are items to spare."""
 
     def stage(start: int, stop: int) -> Callable[[float], None]:
         return lambda done: progress(round(start + done * (stop - start)), 100) if progress else None

@@ -1,10 +1,11 @@
-"""Each layer's part in the error of each output.
+"""Finds each layer's share in the error of each output.
 
-Beside a clean run of the source goes one probe for each layer. The probe starts from the result that the quantized
-layer gives on clean inputs, and goes on through the source's nodes, so its outputs show that layer's error alone.
+The source runs once unchanged, and beside it runs one *probe* for each layer. A probe starts from the result that the
+quantized layer gives on the unchanged inputs, and continues through the source's nodes. So its outputs show the error
+of that layer alone.
 
-That would cost a run for each layer. So only a few probes are kept: the two oldest are added into one, since small
-errors pass through a model nearly linearly. They share its later error by how large each had grown until then.
+That would cost a run for each layer, so only a few probes are kept. The two oldest are added into one, since small
+errors pass through a model nearly linearly. They share its later error in proportion to their sizes at that point.
 """
 
 from __future__ import annotations
@@ -28,14 +29,14 @@ from onnxwright.verify.loss import distance
 
 _LARGEST = 1e300
 _BYTES_OF_PROBE = 8 << 20
-"""Before a larger result, such as a language model's logits, fewer probes are kept."""
+"""At a node with a larger result, such as a language model's logits, fewer probes are kept."""
 
 
 @dataclass(eq=False)
 class _Probe:
     shares: dict[Node, float]
     values: dict[Value, Any]
-    """Those that differ from the clean run's."""
+    """The values that differ from those of the unchanged run."""
 
 
 def shares_of_layers(
@@ -110,7 +111,7 @@ def _quantized_results(quantized: QuantizedCopy, inputs: Mapping[Value, Any], la
 
 
 def _unrounded(value: Value) -> Value:
-    """A layer also answers for the grid of its input, which is there for its sake."""
+    """The value before it was rounded to a grid. That rounding counts as an error of the layer that needs it."""
     cast = made_by(value, "Cast")
     pair = made_by(cast.operand() if cast else value, "DequantizeLinear")
     quantizer = pair and made_by(pair.operand(), "QuantizeLinear")
@@ -151,7 +152,7 @@ def _deviation(clean: Any, probed: Any) -> Any:
 
 
 def _relative_size(deviation: Any, clean: Any) -> float:
-    """Row by row, as a normalization would see it. Otherwise a few huge rows would decide."""
+    """The mean relative error of the rows, as a normalization would see it. Else a few huge rows would decide."""
     with np.errstate(all="ignore"):
         errors, sizes = (np.square(np.atleast_1d(array), dtype=np.float32).sum(-1) for array in (deviation, clean))
         return float(np.nan_to_num(errors / (sizes + np.median(sizes)), posinf=0).mean())

@@ -1,4 +1,4 @@
-"""Measures the error of the choices, and spares the most sensitive weights until it is within a bound."""
+"""Measures the error of the choices, and raises the precision of the most sensitive weights until it is in bounds."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Budget:
     def __init__(self, forms: Forms, calibration: Calibration, source_outputs: SourceOutputs) -> None:
         self._forms, self._calibration, self._source_outputs = forms, calibration, source_outputs
         self.bits = calibration.lowest_precisions()
-        """A weight that stays in floats is not here."""
+        """The bits of each quantized weight. A weight that stays in floats is not listed."""
         self._measure()
 
     def _measure(self) -> None:
@@ -54,7 +54,7 @@ class Budget:
                 progress(max_error / max(self._bounds.max(), max_error))
 
     def _to_spare(self, shares: dict[Weight, Array], bits: int, max_error: float) -> list[Weight]:
-        """As many as the shares say it takes, of those that lose most for the time that they save.
+        """The weights to raise next: those that lose most for the time that they save, until the error should fit.
 
         It is at most half of the candidates, since the shares come from few items.
         """

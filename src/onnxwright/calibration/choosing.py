@@ -22,9 +22,9 @@ from onnxwright.rules.quantization.regions import SELECTING, IntegerRegion, give
 from onnxwright.rules.quantization.rounding import LEAST_SCALE, Scheme, round_to_nearest, scheme_for
 
 _CONVOLUTIONAL = 0.1
-"""Convolutions compute in integers if they make this share of the multiplications, unlike a ViT's only one."""
+"""Convolutions compute in integers only if they do this share of the multiplications. A ViT's single one does not."""
 _EVENLY, _MOSTLY_TO_WEIGHTS = 0.5, 0.75
-"""How outliers are shared out. A product on a fixed grid has no row scales to help it, so its weights take more."""
+"""Strengths for `Imbalance`. A product on a fixed grid has no scale for each row, so its weights take more."""
 _UNEVEN = 2
 """From this unevenness on, a scale for each row is worth the tenth that it adds to the time of a product."""
 _TOO_UNEVEN = 16
@@ -34,7 +34,7 @@ _MAX_BIAS_STEPS = 1 << 30
 
 
 class Calibration:
-    """Making one balances the model. It then holds the choices for each weight, at each precision asked for."""
+    """Balances the model's channels, and then holds the choices for each weight at each precision asked for."""
 
     def __init__(
         self, forms: Forms, items: Items, bits: Sequence[int], store: ArrayStore, progress: Callable[[float], None]
@@ -78,7 +78,7 @@ class Calibration:
         balance_channels(self._forms.op, weights, wanted)
 
     def _pays_to_convolve_in_integers(self, work: Mapping[Layer, int], sizes: Mapping[Value, int]) -> bool:
-        """An activation that has no integer form, such as HardSwish, takes two conversions between two convolutions."""
+        """Weighs the gain against the conversions around activations with no integer form, such as HardSwish."""
         layers = [layer for layer in work if layer.kind is LayerKind.CONVOLUTION]
         made = {(clamp or node).output for node, clamp in IntegerRegion(self._builder.graph, layers).nodes.items()}
         entries = list(dict.fromkeys(layer.x for layer in layers if layer.x not in made))
@@ -118,7 +118,7 @@ class Calibration:
 
     def _choose_for(self, layer: Layer, weight: Weight, column: Column) -> None:
         unevenness = statistics.unevenness(column) if layer.kind is LayerKind.PRODUCT else 1
-        # Errors that cancel for one layer's inputs are only larger for those of another, so a shared weight gets none.
+        # Error feedback suits one layer's inputs and would harm another's, so a shared weight gets none.
         moments = statistics.moments(layer, column) if len(weight.layers) == 1 else None
         for scheme in self._schemes(weight):
             known = self._options[weight].setdefault(scheme.bits, {})

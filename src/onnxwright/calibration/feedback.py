@@ -1,8 +1,8 @@
-"""Rounds a matrix so that the errors of its rows cancel in the product.
+"""Rounds a matrix so that the errors of its rows cancel in the product. This method is known as GPTQ or LDLQ.
 
-The rows are rounded in turn. Before its turn, each row takes up as much of the earlier rows' errors as its input can
-stand in for theirs. With the inputs' covariance written as `U @ D @ U.T`, where U is upper triangular with ones on its
-diagonal, row k aims at `w[k] + U[:k, k] @ (w - rounded)[:k]`. This is the method known as GPTQ or LDLQ.
+The rows are rounded one by one. Each row is first adjusted to make up for the errors of earlier rows, as far as its
+input is correlated with theirs. With the inputs' covariance written as `U @ D @ U.T`, where U is upper triangular with
+ones on its diagonal, row k aims at `w[k] + U[:k, k] @ (w - rounded)[:k]`.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ _ROWS_AT_ONCE = 64
 _COLUMNS_AT_ONCE = 4096
 _DAMPING = 0.01
 _SHRINKAGE = 0.05
-"""Correlations are shrunk by this much for each term per row seen, since few rows show some that are not there."""
+"""Correlations are shrunk by this much times terms over rows seen, since few rows show spurious correlations."""
 _NOISE = 1e-4
-"""What may be left of an input that is nearly constant, in float32, once its mean is taken away."""
+"""The relative variance that float32 rounding may leave in a nearly constant input, once its mean is subtracted."""
 _SCALE_FACTORS = (1.0, 0.95, 0.9, 0.85, 0.8)
 
 
@@ -82,7 +82,7 @@ def _plan(covariance: Array, variances: Array, terms_per_row: float) -> tuple[Ar
 
 
 def _feed_forward(weights: Array, order: Array, shares: Array, round_row: Callable[[int, Array], Array]) -> Array:
-    """Returns the errors, in the order of their turns. Those of earlier runs of rows arrive in one large product."""
+    """Rounds the rows in order, and returns their errors. Those of earlier groups are applied in one product."""
     errors = weights[:, order]
     for run in runs(range(len(order)), _ROWS_AT_ONCE):
         start, stop = run.start, run.stop
@@ -98,7 +98,7 @@ def _round_row(scheme: Scheme, steps: Array, scales: Array, zeros: Array, row: i
     block = row // scheme.block if scheme.block else 0
     scale, zero = scales[:, block], zeros[:, block]
     found = np.minimum(np.maximum(np.rint(aim / scale) + zero, scheme.low), scheme.high)
-    if scheme.is_paired:  # A partner whose turn is yet to come is still 0, and will keep the limit then.
+    if scheme.is_paired:  # A partner that is not rounded yet is still 0, and will keep to the limit when it is.
         partner = steps[:, row ^ 1].astype(np.float32)
         found = np.minimum(np.maximum(found, -PAIR_LIMIT - partner), PAIR_LIMIT - partner)
     steps[:, row] = found

@@ -39,7 +39,7 @@ class Items:
         return Items({name: column.select(indices) for name, column in self.columns.items()})
 
     def split(self) -> tuple[Items, Items]:
-        """Those to calibrate on, and those held out. These are spread evenly, since data often comes sorted."""
+        """The items to calibrate on, and those held out. The latter are spread evenly, as data is often sorted."""
         count = len(self)
         held = min(max(count // _ONE_IN, 1), _MAX_HELD_OUT, count - 1)
         held_out = [(2 * index + 1) * count // (2 * held) for index in range(held)]

@@ -61,7 +61,7 @@ class SourceOutputs:
         }
 
     def main_output(self, errors: Mapping[str, float]) -> str:
-        """The one that loses most when its size counts too, such as a language model's logits beside its cache."""
+        """The output with the most error in total, such as a language model's logits and not its cache."""
         return max(
             errors, key=lambda name: errors[name] ** 2 * count_values(next(iter(self._outputs.get(name, [None]))))
         )

@@ -1,4 +1,4 @@
-"""What activations are like, summed up one item at a time."""
+"""Statistics of a layer's activations, gathered one item at a time."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from onnxwright.rules.quantization.layers import Layer, LayerKind
 from onnxwright.rules.quantization.rounding import LEAST_SCALE
 
 _ROWS_OF_ITEM = 512
-"""How many rows or windows of one item go into a covariance. Neighbours in an image say much the same."""
+"""At most this many rows or windows of one item go into a covariance, since neighbouring pixels are much alike."""
 _ROWS_AT_ONCE = 1024
 _MAX_SPAN = 2048
 """A covariance is kept only within runs of this many terms, which bounds its memory and its cubic time."""
 _BINS = 2048
 _CLIPPINGS = np.linspace(1, 0.1, 46)
 _HEADROOM = 2
-"""A range that must not clip grows by this over the root of the rows seen, since few rows understate it."""
+"""A range that must not clip is widened by this over the root of the rows seen, since few rows understate it."""
 
 
 def ordinary(items: Iterable[Array]) -> Iterator[Array]:
@@ -78,7 +78,7 @@ def choose_grid(items: Iterable[Array], is_signed: bool, may_clip: bool = True) 
 
 
 class Moments(NamedTuple):
-    """Of the rows that a layer's matrix multiplies. The first axis is that of the groups of a convolution."""
+    """The means and mean products of the rows that a layer multiplies. The first axis counts a convolution's groups."""
 
     rows: int
     mean: Array

@@ -33,7 +33,7 @@ DOES_NOT_FIT = 1
 BAD_INPUT = 2
 INTERNAL_ERROR = 3
 SIGNALLED = 128
-"""Plus the signal's number, as shells have it."""
+"""The exit status after a signal is this plus the signal's number, as in shells."""
 
 
 class _Commands(click.Group):
@@ -44,7 +44,7 @@ class _Commands(click.Group):
         return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
-        """click has its own answers to some exceptions, with the status 1, which here says that a check failed."""
+        """Catches what click would turn into the exit status 1, which we reserve for a failed check."""
         try:
             return super().invoke(ctx)
         except (KeyboardInterrupt, EOFError, OSError) as error:

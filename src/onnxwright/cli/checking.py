@@ -29,7 +29,7 @@ tolerance_option = click.option(
 
 
 def check_outputs(outputs: Mapping[str, Path | None], others: Iterable[Path]) -> None:
-    """Refuse, before any work, a path that cannot be written, or that a slip has given to two files."""
+    """Refuses, before any work is done, a path that cannot be written or that is given for two files."""
     taken = list(others)
     for label, path in outputs.items():
         if path is not None:

@@ -20,10 +20,10 @@ from onnxwright.rewrite.pattern import Rule
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(path_type=Path, readable=False)
-"""Left unchecked here, so that a bad file gets the same one line as from Python."""
+"""click does not check these paths, so that a bad file gets the same error as it does from Python."""
 
 PATTERN_FILES = "onnxwright.pattern_files"
-"""Where the context keeps their paths, so that no output takes their place."""
+"""The key under which click's context keeps the paths of pattern files, so that no output overwrites one."""
 
 
 def options(*names: str) -> Callable[[Command], Command]:
@@ -54,7 +54,7 @@ def options(*names: str) -> Callable[[Command], Command]:
 def _read_pairs(
     option: Option, context: click.Context, parameter: click.Parameter, texts: Sequence[str]
 ) -> dict[str, Any]:
-    """Each `--flag NAME=VALUE`."""
+    """Reads the texts of a repeated `--flag NAME=VALUE` into a dictionary."""
     found: dict[str, Any] = {}
     for text in texts:
         key, _, value = text.rpartition("=")
@@ -85,7 +85,7 @@ def _load_rules(context: click.Context, parameter: click.Parameter, paths: Seque
 
 
 def _run(path: Path) -> dict[str, Any]:
-    """What a file defines. Like a script, it can import the modules beside it."""
+    """Runs a file, and returns the names that it defines. Like a script, it can import the modules beside it."""
     if not path.is_file():
         raise UsageError(f"cannot load patterns from {path}: there is no such file")
     sys.path.append(str(path.resolve().parent))

@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 0.7
 
 
 def keep_until_exit() -> None:
-    """Spare the collector all that exists by now, which lives as long as the process, if the process is ours."""
+    """Exempts all present objects from garbage collection, if the process is ours. They live until it ends anyway."""
     if click.get_current_context().obj:
         gc.freeze()
 

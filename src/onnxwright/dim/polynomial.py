@@ -21,7 +21,7 @@ def content(dim: Dim) -> int:
 
 
 def leads_negative(dim: Dim) -> bool:
-    """True for exactly one of `dim` and `-dim`, unless they are 0."""
+    """Whether the leading coefficient is negative. That holds for just one of `dim` and `-dim`, unless they are 0."""
     return next((coefficient < 0 for factors, coefficient in terms(dim) if factors), isinstance(dim, int) and dim < 0)
 
 

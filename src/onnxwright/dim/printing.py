@@ -47,7 +47,7 @@ def _formula(dim: Dim) -> tuple[str, bool]:
 
 
 def _remainder(dim: Expr) -> str | None:
-    """x%n is stored as x-n*(x//n)."""
+    """Recognizes `x - n * (x // n)`, which is how `x % n` is stored."""
     for atom in top_atoms(dim):
         if atom.op == "floor":
             dividend, divisor = atom.operands

@@ -93,7 +93,7 @@ def _picks(sign: int) -> str:
 
 
 def _has_exact_interval(dim: Expr) -> bool:
-    """A lone atom, or a linear sum of symbols, has nothing to cancel."""
+    """Whether interval arithmetic is exact, as it is for one atom or a linear sum of symbols, where nothing cancels."""
     if dim.op != "sum":
         return True
     return all(not factors or (len(factors) == 1 and not factors[0].operands) for factors, _ in terms(dim))

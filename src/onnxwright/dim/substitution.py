@@ -43,10 +43,10 @@ def substitute(dim: Dim, mapping: Mapping[Expr, Dim]) -> Dim:
 
 
 def solve(a: Dim, b: Dim) -> tuple[Expr, Dim] | None:
-    """An (atom, value) pair that says the same as a == b, where the value is free of the atom; or None.
+    """Rewrites `a == b` as an atom and a value that does not contain that atom, or returns None.
 
-    Of several it takes the one that keeps most knowledge: unknowns give way to names, `total == past + new` is solved
-    for `total`, whose value is plainly a size, and a tie goes to `a`.
+    Among several solutions it takes the one that keeps most knowledge. It replaces anonymous symbols before named ones,
+    solves `total == past + new` for `total`, whose value is then plainly a size, and in a tie solves for `a`.
     """
     difference = as_dim(a) - as_dim(b)
     if isinstance(difference, int):

@@ -35,7 +35,7 @@ def sections(tensors: Iterable[Tensor], vault: Vault) -> Iterator[bytes]:
 
 
 class DataFile:
-    """It is opened only if the log has a tensor in it."""
+    """Reads tensors from a log's data file, which is opened only when the first of them is read."""
 
     def __init__(self, path: Path, vault: Vault) -> None:
         self._path, self._vault = path, vault

@@ -1,4 +1,4 @@
-"""Lines of JSON as records again."""
+"""Turns the lines of a log back into records."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MALFORMED = (
     *(AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError),
     *(DecodeError, OnnxwrightError, struct.error),
 )
-"""What data of the wrong form leads to."""
+"""The exceptions that data of the wrong form can cause."""
 
 
 def _list(line: Any, key: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Records as lines of JSON. The keys are the format's, and stay whatever the classes come to be called."""
+"""Turns records into lines of JSON. The keys belong to the format, and must not change when a class is renamed."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ _MAX_PLAIN_INTEGERS = 8
 
 
 def _present(**fields: Any) -> Line:
-    """A missing key stands for nothing, an empty text or an empty list."""
+    """Leaves out the fields that are None or empty, which is how a reader takes a missing key."""
     return {key: value for key, value in fields.items() if value or type(value) is int}
 
 
 def _is_plain(attribute: Any) -> bool:
-    """Whether it only says how an operator works, as axes and pads do, or names tensors. All else may be learned."""
+    """Whether an attribute holds only a few integers or names tensors. Any other may be trained, and is hidden."""
     items = attribute if isinstance(attribute, list) else [attribute]
     if all(isinstance(item, dict) and "tensor" in item for item in items):
         return True
@@ -38,7 +38,7 @@ class Encoder:
     def __init__(self, source: Model, tensors: Sequence[Tensor], vault: Vault, has_data_file: bool) -> None:
         self.lines: list[Line] = []
         self.stored: list[Tensor] = []
-        """What the lines expect in the data file, in order."""
+        """The tensors that must be written to the data file, in order."""
         self._stored_bytes = 0
         self._has_data_file = has_data_file
         self._source = source
@@ -128,7 +128,7 @@ class Encoder:
         )
 
     def _header(self, header: HeaderRecord) -> Line:
-        """Here an empty list is a change, and a missing key is none."""
+        """In a header, an empty list is a change, and a missing key means no change."""
         fields = {
             "opsets": header.opsets,
             "ir_version": header.ir_version,

@@ -16,7 +16,7 @@ from onnxwright.serde import collection_paused, printable
 _SHOWN = 8
 
 _Involved = dict[int, set[int]]
-"""By the number of each record in a chain, the replaced values through which it belongs there."""
+"""For each record in the chain, by its number, the ids of the replaced values that link it to the chain."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _inner_ids(nodes: Iterable[NodeView]) -> set[int]:
 
 
 def _follow(steps: Sequence[Step], start: set[int], involved: _Involved) -> set[int]:
-    """The values that take over from these. One that vanishes inside a change lives on in what the change makes."""
+    """The values that finally replace these. One that a record removes is followed into that record's results."""
     current = set(start)
     for step in steps:
         replacements = {old.id: new.id for old, new in step.redirects}
@@ -87,7 +87,7 @@ def _follow(steps: Sequence[Step], start: set[int], involved: _Involved) -> set[
         operands = [value for node in step.before for value in node.inputs if value and value.is_constant]
         absorbed = current.intersection(value.id for value in operands)
         absorbed -= {value.id for node in step.after for value in node.inputs if value}
-        # A shared constant that takes over, such as an axis, is not to be followed into all that read it.
+        # A shared constant, such as an axis, may replace a value. It is not followed into all its other readers.
         reached = gone | (absorbed & start)
         if not reached:
             continue

@@ -28,7 +28,7 @@ FORMAT = "onnxwright-log"
 VERSION = 2
 
 _MAX_FIRST_LINE = 1 << 24
-"""So that a model in the place of the log is refused without being read."""
+"""This limit lets us refuse a model that was given in place of the log without reading all of it."""
 
 _OTHER_WEIGHTS = "it was made from another model: the graph is the same, but the weights differ"
 
@@ -72,9 +72,9 @@ def read_log(source: LoadedModel, path: str | os.PathLike[str]) -> History:
 
 @collection_paused()
 def open_log(source: LoadedModel, path: str | os.PathLike[str]) -> tuple[History, GraphBuilder, Callable[[], None]]:
-    """The history, the result into which `source` is turned, and the one test that is left: that of the weights.
+    """Replays a log on `source`. Returns the history, the result, and a function that checks the source's weights.
 
-    That test costs least after they have been read anyway.
+    That check is left to the caller, since it costs least after saving has read the weights anyway.
     """
     check_path(path, "a log must be a path")
     with _naming(path):
@@ -123,12 +123,12 @@ def _replay(history: History, promised: object) -> GraphBuilder:
 
 
 def _checksum(lines: Iterable[str]) -> str:
-    """Of the text alone, which outlasts what version control and editors do to the ends of lines."""
+    """Covers the text without its line endings, which version control and editors may change."""
     return sha256("\n".join(lines).encode()).hexdigest()
 
 
 def _read_lines(path: str | os.PathLike[str]) -> list[tuple[int, str]]:
-    """Each with its number in the file, without blank ones and the last."""
+    """The lines with their numbers in the file, without blank lines and without the checksum."""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             start = file.readline(_MAX_FIRST_LINE)

@@ -40,7 +40,7 @@ def source_id(tensor: Tensor, tensors: Collection[Tensor]) -> int | None:
 
 
 def as_recipe(tensor: Tensor) -> Recipe | None:
-    """A small tensor goes by its contents, however it was made."""
+    """The tensor's recipe, if it is large. A small tensor is identified by its contents, however it was made."""
     return tensor if isinstance(tensor, Recipe) and tensor.nbytes > NUMBERED_ABOVE else None
 
 
@@ -66,7 +66,7 @@ def graph_fingerprint_and_key(source: Model) -> tuple[str, bytes]:
 
 
 def _sample(tensor: Tensor) -> bytes:
-    """From the middle and the end, since tables often begin with zeros. Reading all would delay a replay."""
+    """Samples the middle and the end, since tables often begin with zeros. Reading all would slow a replay down."""
     if tensor.elem_type == TensorProto.STRING:
         return _contents(tensor).encode()
     starts = (tensor.nbytes - _SAMPLE_BYTES) // 2, tensor.nbytes - _SAMPLE_BYTES
@@ -77,9 +77,9 @@ def _sample(tensor: Tensor) -> bytes:
 
 
 class WeightsFingerprint:
-    """Every byte of the large tensors, wherever they are stored.
+    """A digest of every byte of the large tensors, wherever they are stored.
 
-    What others read of them from now on, as a save does, is hashed in passing and need not be read again.
+    Whatever is read of them after this is made, as by a save, is hashed in passing and need not be read again.
     """
 
     def __init__(self, source: Model) -> None:
@@ -97,7 +97,7 @@ class WeightsFingerprint:
 
 
 class _HashingFile:
-    """Stands between a tensor and its file, and hashes each read that goes on where the last one ended."""
+    """Wraps a tensor's file, and hashes each read that continues where the last one ended."""
 
     def __init__(self, tensor: FileTensor) -> None:
         self._tensor, self._file, self._position, self._hash = tensor, tensor.file, tensor.offset, _start(tensor)

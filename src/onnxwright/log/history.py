@@ -21,7 +21,7 @@ class History:
     """The model whose tensors the records name. It may have been changed since: the source is what it reloads."""
     records: Sequence[LocalRewriting]
     options: Mapping[str, Any]
-    """Those of the run, as plain data."""
+    """The options of the run, as plain data."""
     skippable: Collection[str]
     """The names in the records that `skip` takes. The other records were asked for by an option."""
 
@@ -36,13 +36,13 @@ class History:
         return replayer
 
     def steps(self, replayer: Replayer, stop: int | None = None) -> Iterator[Step]:
-        """Take the replayer on from where it stands."""
+        """Applies the remaining records to the replayer, up to `stop`, and describes each."""
         for record in self.records[len(replayer.builder.rewrites) : stop]:
             yield apply_and_describe(replayer, record)
 
     @property
     def files(self) -> list[Path]:
-        """Those of the source and its weights."""
+        """The paths of the source and of its external weights."""
         origin = self.loaded.origin
         return [file.path for file in (origin.file, *origin.data_files.values()) if file]
 

@@ -29,7 +29,7 @@ class ValueView(NamedTuple):
     type: str
     is_constant: bool
     contents: str
-    """Those of a constant that is a single number or a few indices."""
+    """The contents of a constant that is a single number or a few indices, and otherwise empty."""
 
 
 class NodeView(NamedTuple):
@@ -55,16 +55,16 @@ class Step:
     pattern: str
     path: str
     before: Sequence[NodeView]
-    """The nodes that went, in topological order."""
+    """The nodes that were removed, in topological order."""
     after: Sequence[NodeView]
     redirects: Sequence[tuple[ValueView, ValueView]]
     """Each value that was replaced, and its replacement."""
     constants: Sequence[ValueView]
-    """The new ones."""
+    """The constants that were added."""
     remarks: Sequence[str]
-    """What changed beside the nodes."""
+    """Other changes, such as new names or opsets."""
     dropped: Sequence[str]
-    """The names of the constants that went."""
+    """The names of the constants that were removed."""
 
     def around(self, replaced: Collection[int]) -> Step:
         """The part that concerns these replaced values. A pass can make many separate changes in one record."""
@@ -182,7 +182,7 @@ def describe_type(known: Type) -> str:
 
 
 def _contents(tensor: Tensor) -> str:
-    """A report is passed around, so no list that could be a weight is shown, however short it is."""
+    """Shows only single numbers and a few indices. Reports get shared, so nothing that could be a weight is shown."""
     limit = _SHOWN_ITEMS if tensor.elem_type == TensorProto.INT64 else 1
     if prod(tensor.shape) > limit or tensor.elem_type not in KNOWN_ELEM_TYPES:
         return ""

@@ -40,11 +40,11 @@ class Vault:
 
     @property
     def lock(self) -> str:
-        """Tells whether a source gives the key, and nothing about the key."""
+        """A tag that shows whether a source gives the right key, without revealing the key."""
         return self._tag(b"").hex()
 
     def hide(self, *secrets: bytes, after: bytes = b"") -> str:
-        """The text for the secrets in a row. The bytes that they come `after` stay plain."""
+        """The text for these secrets in a row. The bytes given as `after` precede them, and stay readable."""
         parts = [to_base64(after)] if after else []
         for secret in filter(None, secrets):
             tag = self._tag(secret)
@@ -56,7 +56,7 @@ class Vault:
         return b"".join(map(self._reveal_part, expect(str, text).split(" ")))
 
     def seal(self, secret: bytes) -> bytes:
-        """Its tag, and then the secret masked."""
+        """The secret's tag, followed by the masked secret."""
         tag = self._tag(secret)
         return tag + self._mask(tag, secret)
 
@@ -87,26 +87,26 @@ class Vault:
 
 
 def split_tensor(tensor: Tensor) -> tuple[bytes, bytes]:
-    """Its `TensorProto` in two parts: the type and shape, and the contents, which a reshaped tensor still shares."""
+    """Splits a tensor's proto into its type and shape, and its contents, which a reshaped tensor shares."""
     encoded = wire.join(encode_tensor(tensor))
     start = len(encoded) - tensor.nbytes if has_raw_data(tensor) else 0
     return encoded[:start], encoded[start:]
 
 
 def split_declaration(declared: ValueInfoProto) -> tuple[bytes, bytes]:
-    """Its name and type, and its doc string and metadata."""
+    """Splits a declaration into its name and type, and its doc string and metadata."""
     encoded = declared.SerializeToString()
     start = wire.skip(encoded, _DECLARATION_LAST_STATED + 1)
     return encoded[:start], encoded[start:]
 
 
 def split_function(function: FunctionProto) -> list[bytes]:
-    """Its fields, so that a changed function still shares most of them."""
+    """Splits a function into its fields, so that a changed function can still quote most of them."""
     return [field for _, field in wire.split(function.SerializeToString())]
 
 
 def node_notes(node: NodeProto | None) -> bytes:
-    """What a node only carries along: doc string, metadata, overload."""
+    """The fields of a node that do not affect its result: doc string, metadata and overload."""
     data = b"" if node is None else node.SerializeToString()
     rest = data[wire.skip(data, _NODE_LAST_STATED + 1) :]
     if node is not None and getattr(node, "device_configurations", None):

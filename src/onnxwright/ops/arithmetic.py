@@ -54,14 +54,14 @@ def _matrix_product(node: Node, shape_of: ShapeOf) -> Dim:
 
 
 def _convolution(node: Node, shape_of: ShapeOf) -> Dim:
-    """Each element of the result meets one filter. In a transposed convolution, each element of the input does."""
+    """Each element of the result is multiplied by one filter. In a transposed convolution, each input element is."""
     weights = shape_of(node.operand(3 if node.op_type == "QLinearConv" else 1))
     elements = shape_of(node.operand() if node.op_type == "ConvTranspose" else node.output)
     return product(elements) * product(weights[1:])
 
 
 def _recurrence(node: Node, shape_of: ShapeOf) -> Dim:
-    """Each step of each item meets all the weights."""
+    """Each time step of each item is multiplied by all the weights."""
     return product(shape_of(node.operand())[:2]) * sum(product(shape_of(node.operand(index))) for index in (1, 2))
 
 
@@ -74,7 +74,7 @@ def _einsum(node: Node, shape_of: ShapeOf) -> Dim:
 
 
 def _attention(node: Node, shape_of: ShapeOf) -> Dim:
-    """Each element of the queries meets each key, and each element of the result each value. No mask is deducted."""
+    """Counts each query with each key, and each weight with each value. Masked positions are counted too."""
     result = product(shape_of(node.output))
     if node.domain and node.op_type == "Attention":  # This one also makes its queries, keys and values.
         batch, length, _ = shape_of(node.operand())

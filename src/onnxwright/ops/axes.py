@@ -1,7 +1,7 @@
 """How an operator treats axes: which of them pass through it, and in which other orders it can take its data.
 
-Each operator's statement stands beside its shape rule. One without a statement lets no axis pass, and takes only the
-order that it has.
+An axis *passes* if the operator treats each position along it separately and alike. Each operator describes this with
+an `@axis_rule` beside its shape rule. Without one, no axis passes, and the operator takes no other order.
 """
 
 from __future__ import annotations
@@ -21,8 +21,10 @@ from onnxwright.ops.registry import Registry
 from onnxwright.ops.shuffles import Perm
 
 Labels: TypeAlias = tuple[tuple[int, ...], ...]
-"""For each axis, its parts that the other side of the operator has too. Merging two axes is `((0,), (1,))` before and
-`((0, 1),)` after. An axis that comes or goes has none."""
+"""For each axis, labels for those of its parts that are on both sides of the operator.
+
+A view that merges two axes has `((0,), (1,))` before and `((0, 1),)` after. An axis that is added or dropped has none.
+"""
 
 Parameter: TypeAlias = str | int
 """A name as in `ops.spelling`, or the index of an input."""
@@ -37,7 +39,7 @@ class Window(NamedTuple):
     """How the kernel moves along one axis."""
 
     reach: Dim
-    """From its first element to its last, with dilation."""
+    """The distance from the kernel's first element to its last, including dilation."""
     stride: int
     dilation: int
     before: int
@@ -46,7 +48,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Axes:
-    """A perm here is that of the operands, unless it is said to be that of the outputs."""
+    """How one node treats axes. Each perm here reorders the operands, unless it is said to reorder the outputs."""
 
     operands: int = 1
     """How many inputs, from the first on, hold data. Several of them broadcast."""
@@ -57,6 +59,7 @@ class Axes:
     listing: Sequence[Parameter] = ()
     """Parameters that have an entry for each axis, or two such lists in a row."""
     accepts: Callable[[Perm], bool] = lambda _: True
+    """Whether the operator can work on operands that are transposed by this perm."""
     is_slow: Callable[[Perm], bool] = lambda _: False
     """Whether runtimes lose as much by the change as two transposes of the output cost."""
     swaps: Callable[[Perm], bool] = lambda _: False
@@ -68,17 +71,16 @@ class Axes:
     mixed: Container[int] = ()
     """The axes of the first output along which a position depends on others, or on where it stands."""
     inputs: Mapping[int, Destinations] = field(default_factory=dict)
-    """By index, the inputs that are no operands but share axes with the output, and operands that do not line up with
-    it as `links` or broadcasting has it."""
+    """By index, the axes of inputs that do not line up with the output by `links` or by broadcasting."""
     outputs: Mapping[int, Destinations] = field(default_factory=dict)
-    """By index, the later outputs that do not have the axes of the first."""
+    """By index, the axes of later outputs that differ from the first output."""
     windows: Mapping[int, Window] = field(default_factory=dict)
     """The mixed axes along which each position is made from a window of the first input, padded as `pads` says."""
     sizes: int | None = None
     """The input that lists the output's sizes, which must change when a size does."""
 
     def forward(self, perm: Perm) -> Perm | None:
-        """The perm of the outputs, or None if theirs would be no transpose."""
+        """The perm of the outputs for this perm of the operands, or None if the outputs would not be a transpose."""
         return perm if self.links is None else _carry(perm, *self.links)
 
     def backward(self, perm: Perm) -> Perm | None:
@@ -87,7 +89,7 @@ class Axes:
 
 
 def _carry(perm: Perm, here: Labels, there: Labels) -> Perm | None:
-    """Axes that only the other side has keep their places."""
+    """Carries a perm from one side of an operator to the other. Axes that only that side has keep their places."""
     place = {label: index for index, label in enumerate([label for axis in perm for label in here[axis]])}
     linked = [axis for axis, labels in enumerate(there) if labels]
     if any(place[b] != place[a] + 1 for labels in there for a, b in pairwise(labels)):
@@ -97,12 +99,12 @@ def _carry(perm: Perm, here: Labels, there: Labels) -> Perm | None:
 
 
 def keeps_last(count: int) -> Callable[[Perm], bool]:
-    """For `accepts`: so many axes at the end must stay where they are."""
+    """Makes an `accepts` that holds the last `count` axes in place."""
     return lambda perm: all(perm[axis] == axis for axis in range(len(perm) - count, len(perm)))
 
 
 def not_onto_last(axes: Container[int], output: Shape) -> Callable[[Perm], bool]:
-    """For `accepts`: none of these axes may become the last of a large tensor.
+    """Makes an `accepts` that keeps these axes from becoming the last axis of a large tensor.
 
     There onnxruntime would copy one element at a time, which costs more than two transposes.
     """
@@ -111,35 +113,35 @@ def not_onto_last(axes: Container[int], output: Shape) -> Callable[[Perm], bool]
 
 
 def aligned(call: Call, output: Shape, *indices: int) -> dict[int, Destinations]:
-    """For `inputs`: these broadcast to the output, as far as they are given."""
+    """Makes the `inputs` entries for those of these inputs that are given, which broadcast to the output."""
     return {index: range(len(output) - len(call.shape(index)), len(output)) for index in indices if call.has(index)}
 
 
 def leading(count: int, rank: int) -> Destinations:
-    """For `inputs`: only so many axes at the front pass."""
+    """Makes an `inputs` entry in which only the first `count` axes pass."""
     return [axis if axis < count else None for axis in range(rank)]
 
 
 def dropping(rank: int, axes: Sequence[int]) -> tuple[Labels, Labels]:
-    """For `links`: the output lacks these axes."""
+    """Makes the `links` of an operator whose output lacks these axes."""
     before = tuple([() if axis in axes else (axis,) for axis in range(rank)])
     return before, tuple(filter(None, before))
 
 
 def in_fixed_order(inputs: Mapping[int, Destinations], **fields: Any) -> Axes:
-    """The statement of an operator that takes no other order. Only the axes that `inputs` lead to pass."""
+    """The `Axes` of an operator that takes no other order. Only the axes that `inputs` lists pass through it."""
     return Axes(0, permutes=False, inputs=inputs, **fields)
 
 
 AxisRule: TypeAlias = Callable[[Call, Shape], Axes | None]
-"""It gets the shape of the first output too."""
+"""Takes the call and the shape of its first output."""
 
 
 axis_rule = Registry[AxisRule]()
 
 
 def axes_of(node: Node, opset: int) -> Axes | None:
-    """The statement of a node that can take its data in other orders."""
+    """The `Axes` of a node that can take its data in other orders, and None for any other node."""
     axes = statement_of(node, opset)
     return axes if axes and axes.permutes else None
 
@@ -156,7 +158,7 @@ class Track(NamedTuple):
 
 
 def track_axis(node: Node, axis: int, opset: int) -> Track | None:
-    """None where the axis does not pass. `Axes.links` has the axes that a view splits or merges."""
+    """Follows an output axis through the node, or gives None if it does not pass, as where a view splits it."""
     axes = statement_of(node, opset)
     if axes is None or axis in axes.mixed:
         return None
@@ -174,7 +176,7 @@ def track_axis(node: Node, axis: int, opset: int) -> Track | None:
 
 
 def statement_of(node: Node, opset: int) -> Axes | None:
-    """None also where too little is known of the node's shapes and parameters."""
+    """The `Axes` of a node, or None if its operator has no rule or too little is known of its inputs."""
     first = node.outputs[0] if node.outputs else None
     if first is None or first.type.shape is None or axis_rule.find(node.op) is None:
         return None

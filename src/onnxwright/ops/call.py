@@ -17,7 +17,7 @@ from onnxwright.ops.spelling import input_index
 MAX_RANK = 64
 
 MAX_SIZE_LENGTH = 64
-"""The most parts that inference follows in the size of an axis. Proofs on longer ones are slow, and seldom succeed."""
+"""The longest formula for a size that inference keeps. Proofs on longer ones are slow, and seldom succeed."""
 
 
 class Unknown(Exception):
@@ -46,11 +46,11 @@ class Call:
         self.inputs = inputs
         self.output_count = output_count
         self.facts = facts
-        """Those from before the node, and those that the rule has added."""
+        """What is known of the sizes before the node, and what the rule has added so far."""
         self.doubts: tuple[Expr, ...] = ()
-        """Sizes of which it would have helped to know that they are positive."""
+        """The sizes that the rule could not prove to be positive, although that would have given a better result."""
         self.is_contested = False
-        """A rule sets this for a call on which ONNX's own inference may differ from the kernel, so that it is asked."""
+        """A rule sets this if ONNX's own inference may disagree with the runtime here. The two are then compared."""
         self._new_symbol = new_symbol
 
     # Inputs
@@ -71,7 +71,7 @@ class Call:
 
     @property
     def elem_type(self) -> int:
-        """That of the first input."""
+        """The element type of the first input."""
         return self.input().elem_type
 
     def shape(self, index: int = 0, rank: int | None = None) -> Shape:
@@ -123,7 +123,7 @@ class Call:
     # New sizes
 
     def fresh(self) -> Expr:
-        """A size that depends on data."""
+        """A new symbol, for a size that depends on data."""
         return self._new_symbol()
 
     def fresh_shape(self, rank: int) -> Shape:
@@ -180,7 +180,7 @@ class Call:
         return self.facts.proves_ge(a, b)
 
     def is_positive(self, size: Dim) -> bool:
-        """Where that is not proven, inference tries to rule the other case out, and asks the rule again."""
+        """Whether the size is at least 1. If that is unproven, inference tries to prove it and reruns the rule."""
         if self.facts.proves_ge(size, 1):
             return True
         if isinstance(size, Expr):
@@ -202,7 +202,7 @@ class Call:
 
 
 def simpler(a: Dim, b: Dim) -> Dim:
-    """Of two equal sizes: a number, else one that follows from the inputs, else the shorter, else the first."""
+    """Chooses between two equal sizes. It prefers a number, then a formula in the inputs' sizes, then the shorter."""
     return a if a == b or cost(a) <= cost(b) else b
 
 
@@ -218,7 +218,7 @@ def replaced(shape: Shape, axis: int, *sizes: Dim) -> Shape:
 
 
 def same_shape(call: Call, elem_type: int | None = None) -> Type:
-    """The first input without its contents."""
+    """The type of the first input without its contents, and with another element type if one is given."""
     return tensor_type(call.elem_type if elem_type is None else elem_type, call.input().shape)
 
 

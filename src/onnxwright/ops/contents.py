@@ -16,7 +16,7 @@ MAX_ELEMENTS = 64
 """The contents of larger tensors are not followed."""
 
 MAX_FLOATS = 8
-"""Nor are those of larger float constants: they are weights, and would only keep equal layers from sharing a type."""
+"""Larger float constants are weights. Following their contents would keep equal layers from sharing a type."""
 
 BOOL, FLOAT, DOUBLE = TensorProto.BOOL, TensorProto.FLOAT, TensorProto.DOUBLE
 INT32, INT64, UINT8 = TensorProto.INT32, TensorProto.INT64, TensorProto.UINT8
@@ -44,7 +44,7 @@ def is_small(shape: Shape | None) -> bool:
 
 
 def filled(elem_type: int, shape: Shape, values: Sequence[Any] | None) -> Type:
-    """A tensor type that keeps the flattened values if they say something."""
+    """A tensor type with these flattened contents, if the tensor is small and any of them is known."""
     if values is None or (values and values.count(None) == len(values)) or not is_small(shape):
         return tensor_type(elem_type, shape)
     return tensor_type(elem_type, shape, tuple(values))

@@ -1,8 +1,8 @@
-"""Where every runtime gives the same result.
+"""Checks whether an operator on given constants has the same result in every runtime.
 
-On some values, operators are undefined, or runtimes depart from the specification and from each other. A kernel gives
-some answer there, but folding it in could change what a model computes. Each check here says that a call is clear of
-such values.
+On some values, operators are undefined, or runtimes depart from the specification and from each other. Our kernel gives
+some answer there, but folding it in could change what a model computes. Each check here is true if a call has no such
+values.
 """
 
 from __future__ import annotations
@@ -111,7 +111,7 @@ def _pad(call: ConstantCall) -> bool:
 
 
 def _scatter(call: ConstantCall) -> bool:
-    """Which of two updates to one place wins is not defined. Counting the survivors finds them."""
+    """It is not defined which of two updates to one place wins. Such updates mark fewer places than there are."""
     if call.parameter("reduction") not in (None, "none"):
         return call.parameter("reduction") != "mean" and _no_nan(call) and _no_nan(call, 2)
     data, indices = call.read(0), call.read(1)

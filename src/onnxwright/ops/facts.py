@@ -11,7 +11,7 @@ from onnxwright.errors import ExpressionError, ShapeError
 from onnxwright.ir import Type, container_type, tensor_type
 
 MAX_FACTS = 256
-"""Learning a fact copies the others, so later ones are let go. That loses precision alone."""
+"""Learning a fact copies all the others, so facts past this many are dropped. That only loses precision."""
 
 _SHORT = 8
 _SEARCHED = 2048
@@ -27,7 +27,7 @@ class Forbidden(Contradiction):
 
 
 class Facts:
-    """Immutable: to learn is to get other `Facts`. So whatever follows from them can be cached on them."""
+    """Facts about sizes. They are immutable, and learning one returns new `Facts`, so results can be cached on them."""
 
     __slots__ = ("_refined", "_shift", "holding", "least", "memo", "solved")
 
@@ -44,7 +44,7 @@ class Facts:
         self.holding = holding
         """Other expressions that are not negative."""
         self.memo: dict[Any, Any] = {}
-        """For inference, which keeps here what each call of an operator gave under these facts."""
+        """Here inference caches the result of each call of an operator under these facts."""
         self._shift: dict[Expr, Dim] = {name: name + low for name, low in self.least.items()}
         self._refined: dict[Type, Type] = {}
 
@@ -85,7 +85,7 @@ class Facts:
         return prove_ne(a, b) or self.proves_ge(a, b + 1) or self.proves_ge(b, a + 1)
 
     def _agree_when_small(self, a: Dim, b: Dim) -> bool:
-        """One counterexample spares the four searches for a proof that two long sizes differ."""
+        """Whether two sizes are equal at small values, which spares a futile search for a proof that they differ."""
         point = {name: self.least.get(name, 0) or 1 for name in (*symbols(a), *symbols(b))}
         try:
             return evaluate(a, point) == evaluate(b, point)

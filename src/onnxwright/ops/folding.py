@@ -24,7 +24,7 @@ FOLDABLE = NEVER_ROUNDS | {
     *REDUCTIONS,
     *("CumSum", "Einsum", "Gemm", "Hardmax", "LogSoftmax", "MatMul", "Range", "Softmax"),
 }
-"""The operators whose kernels the tests hold against onnxruntime. Quantization is left out: runtimes look for it."""
+"""The operators whose kernels the tests compare with onnxruntime. Quantization nodes stay, for runtimes to fuse."""
 
 _WHOLE_NUMBERS = INTEGERS | {TensorProto.BOOL}
 
@@ -108,7 +108,7 @@ def _has_negative_zero(call: ConstantCall, index: int) -> bool:
 
 
 def _is_modest(call: ConstantCall, index: int, type_: Type) -> bool:
-    """Where inference does not give the size of an output, a recipe finds it."""
+    """Whether an output is small enough to compute at once. If inference does not know its size, a recipe finds it."""
     if not type_.elem_type or type_.shape is None or not all(type(size) is int for size in type_.shape):
         return _recipe(call, index).nbytes <= MODEST_BYTES
     return byte_size(type_.elem_type, cast("tuple[int, ...]", type_.shape)) <= MODEST_BYTES

@@ -1,9 +1,10 @@
 """The table of kernels, and how one is bound to a node's attributes.
 
 A kernel is a plain function. It takes the inputs by position and the attributes by name, with the schema's defaults
-filled in, so a parameter that moved from attribute to input between opsets is written once. It may also ask for `opset`
-and `output_count`. It returns an array, a list for a sequence, or a tuple of outputs. It never writes to an input, but
-may return a view of one. On input that the operator does not accept, it raises.
+filled in, so a parameter that moved from attribute to input between opsets is written once. With `**` it gets all
+attributes. It may also ask for `opset` and `output_count`. It returns an array, a list for a sequence, or a tuple of
+outputs. It never writes to an input, but may return a view of one. It raises on input that the operator does not
+accept.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from onnxwright.ir import Attributes, Tensor, dtype_of
 from onnxwright.ops.schemas import find_schema, is_understood
 
 Bound: TypeAlias = Callable[..., tuple[Any, ...]]
-"""From a node's inputs (None for an omitted one) to its outputs."""
+"""A function from a node's inputs, with None for an omitted one, to its outputs."""
 
 Ints: TypeAlias = tuple[int, ...] | None
 """A list attribute that may be absent."""
@@ -34,7 +35,7 @@ _CACHED_ELEMENTS = 1 << 15
 
 
 KERNELS: dict[str, tuple[Callable[..., Any], bool]] = {}
-"""By `Node.op`: the function, and whether it is wide."""
+"""For each `Node.op`, the kernel, and whether it computes 16-bit floats in float32 (is *wide*)."""
 
 
 def kernel(*ops: str, wide: bool = False) -> Callable[[_Function], _Function]:

@@ -11,7 +11,7 @@ from onnxwright.ops.call import cost
 from onnxwright.ops.contents import filled, is_small
 
 VARIES = anonymous("varies")
-"""In the `element` of a sequence: a size in which its items may differ. It never leaves the sequence."""
+"""In the `element` type of a sequence, this marks a size in which the items may differ. No tensor's type has it."""
 
 
 def meet(known: Type, other: Type) -> Type:
@@ -65,7 +65,7 @@ def join(a: Type, b: Type, either: Callable[[Dim, Dim], Dim]) -> Type:
 
 
 def common(items: Sequence[Type | None]) -> Type | None:
-    """The `element` of a sequence with these items."""
+    """The `element` type of a sequence with these items."""
     result, *others = dict.fromkeys(items)
     for item in others:
         result = result and item and join(result, item, lambda a, b: VARIES)
@@ -73,7 +73,7 @@ def common(items: Sequence[Type | None]) -> Type | None:
 
 
 def forget(known: Type, stale: Container[Expr], fresh: Callable[[], Dim]) -> Type:
-    """The type without what it says in terms of some symbols."""
+    """The type with new symbols in place of all sizes that depend on the `stale` symbols."""
 
     def is_stale(size: Any) -> bool:
         if isinstance(size, int | Expr):

@@ -22,7 +22,7 @@ from onnxwright.ops.element_types import INTEGER_RANGES
 _FLOATS = (FLOAT, DOUBLE)
 
 _LARGE = 2**19 - 1
-"""A size that any one symbol may reach without making an integer overflow."""
+"""Any one symbol may be this large without making a size overflow its integer type."""
 
 
 class Quotient:
@@ -235,7 +235,7 @@ def _nearest(top: Dim, bottom: Dim, elem_type: int) -> float | Quotient | None:
 
 
 def _exact(call: Call, element: float | Quotient, elem_type: int) -> tuple[Dim, int] | None:
-    """The value of a float as a fraction. Rounding commutes with division by a power of two."""
+    """The exact value of a float as a fraction, which is known if the denominator is a power of two."""
     if isinstance(element, float):
         return element.as_integer_ratio()
     if not isinstance(element.bottom, int) or element.bottom.bit_count() != 1:
@@ -245,7 +245,7 @@ def _exact(call: Call, element: float | Quotient, elem_type: int) -> tuple[Dim, 
 
 
 def floor(call: Call, element: Quotient, elem_type: int) -> Dim | None:
-    """Rounding cannot carry a quotient to another whole number while its numerator is well within the mantissa."""
+    """The floor of a rounded quotient. Rounding cannot change that while the numerator is well within the mantissa."""
     top, bottom = element.top, element.bottom
     if elem_type == DOUBLE:
         return top // bottom if (_is_size_like(top, 2**52) if isinstance(top, Expr) else abs(top) < 2**52) else None

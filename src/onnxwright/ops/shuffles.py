@@ -39,7 +39,7 @@ class Factor(NamedTuple):
     size: Dim
     before: int
     after: int
-    """The axes that it is a part of."""
+    """`before` and `after` are the axes that hold the factor on each side of the view."""
 
 
 @lru_cache(maxsize=4096)
@@ -68,9 +68,10 @@ def common_factors(before: Shape, after: Shape) -> tuple[Factor, ...] | None:
 
 
 def axes_holding(shape: Shape, outer: Dim, size: Dim) -> list[tuple[int, Dim]]:
-    """The axes that can hold the second factor of `[outer, size, rest]`, each with the part of `outer` that it has too.
+    """The axes that can hold `size` when the tensor is seen as `[outer, size, rest]`, each with its part of `outer`.
 
-    Only a size of 1 has several. Then an axis of just that size comes first, and then one that starts with it.
+    There are several only if the size is 1. Then an axis of just that size comes first, and next one that starts with
+    it.
     """
     found = []
     for axis, length in enumerate(shape):
@@ -95,7 +96,7 @@ class Shuffle(NamedTuple):
         return cls((), ()) if count == 1 else cls((count,), (0,))
 
     def then(self, shape: Shape, perm: Perm) -> Shuffle | None:
-        """This, a view as `shape`, and a transpose. None if that is no single shuffle."""
+        """This shuffle, followed by a view as `shape` and a transpose. None if that is not a single shuffle."""
         factors = common_factors(permuted(self.sizes, self.perm), shape)
         if factors is None:
             return None

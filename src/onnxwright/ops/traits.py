@@ -53,7 +53,7 @@ COMMUTATIVE: Trait = set()
 VARIADIC: Trait = set()
 """Element-wise on any number of inputs."""
 PIECEWISE_LINEAR: Trait = set()
-"""Linear in each input, between kinks. So whole numbers and zeros tend to come out as such."""
+"""Linear in each input, piece by piece. So whole numbers and zeros tend to stay whole numbers and zeros."""
 HOMOGENEOUS: Trait = set()
 """If its data inputs are multiplied by a positive number for each channel, so is its result."""
 DISCONTINUOUS: Trait = set()
@@ -75,7 +75,7 @@ CORRECTLY_ROUNDED: Trait = set()
 CHOOSES_AMONG_ZEROS: Trait = set()
 """Implementations differ on whether it keeps the sign of -0."""
 POSITION_INDEPENDENT: Trait = set()
-"""An element gets the same bits wherever it stands. In other kernels, the vector loop and its remainder may differ."""
+"""An element gets the same bits at any position. Other kernels may differ between their vector and scalar loops."""
 
 # Its axes. `ops.axes` says in which other orders it can take them.
 

@@ -110,7 +110,7 @@ def _kind(value: Any) -> str:
 
 
 def _body_problem(node: Node) -> str:
-    """A `Loop` gives its body the iteration number first, and gets the condition back first."""
+    """Checks the counts of a body's inputs and outputs. A `Loop` has the counter and the condition among them."""
     inputs, outputs = len(node.inputs), len(node.outputs)
     wanted = {"If": (0, outputs), "Loop": (max(inputs, 2), outputs + 1)}.get(node.op)
     for body in node.bodies:

@@ -18,7 +18,7 @@ HELD_BYTES = 96 << 20
 
 
 class ArrayStore:
-    """An array's memory or file is given up when nothing refers to its tensor any more."""
+    """Gives a tensor for each array. Its memory or file is released when nothing refers to the tensor any more."""
 
     def __init__(self) -> None:
         self._room = HELD_BYTES
@@ -63,7 +63,7 @@ class _Spilled(Tensor):
 
 
 class Column:
-    """What one value is in each of several runs."""
+    """The arrays that one value has in each of several runs."""
 
     def __init__(self, store: ArrayStore, items: Iterable[Any] = ()) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""The border between a caller's arrays and the executor's: what comes in is checked, and what goes out is owned."""
+"""Checks the arrays that a caller feeds to the executor, and makes sure that the caller owns the results."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _checked(what: str, given: Any, declared: TypeProto) -> Any:
 
 
 def _as_array(what: str, given: Any, elem_type: int) -> Array:
-    """An array must have the declared type. Python's numbers take it, if they are of its kind."""
+    """An array must have the declared type. Python numbers are converted to it, if they are of the right kind."""
     try:
         array = np.asarray(given)
         dtype = dtype_of(elem_type) if elem_type in KNOWN_ELEM_TYPES else array.dtype

@@ -1,4 +1,4 @@
-"""The standard fusions. They only say which nodes become one; `inplace` is where that pays."""
+"""The standard fusions. They only say which nodes become one, and `inplace` runs those in a single buffer."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ _ACTIVATED = [f"{DOMAIN}::{conv}{then}" for conv in ("Conv", "Conv1x1Pair") for 
 _SHUFFLED = "Transpose(blocks := Reshape(x, ...), perm=perm)"
 
 _MAX_INPUTS = 64
-"""A fused node with this many grows no further: each step copies its function."""
+"""A fused node with this many inputs grows no further, since each fusion copies its whole function."""
 
 
 def _sole_producer(value: Value, reader: Node, ops: Sequence[str], besides: Sequence[Node] = ()) -> Node | None:
-    """The node that computes a value, if it is one of `ops`, for just one input of the reader and for `besides`."""
+    """The value's producer, if it is one of `ops`, and only one input of `reader` and the nodes `besides` read it."""
     node = value.producer
     if node is None or node.op not in ops or node.graph is not reader.graph or value.uses[reader] == SEVERAL:
         return None

@@ -19,7 +19,7 @@ from onnxwright.ops.families.windows import windows
 from onnxwright.ops.kernels import Bound, along, axis_of, bind
 
 Arguments: TypeAlias = list[Any]
-"""Those of the call, followed by the inner values that are slices of the result."""
+"""The arguments of the fused node, followed by the inner values that are slices of its result."""
 Sizes: TypeAlias = tuple[int, ...]
 
 
@@ -66,7 +66,7 @@ class _Tree:
         self.size = len(call.inputs)
 
     def share(self, value: Value | None) -> int:
-        """A new place among the arguments, from which the fillers made after this one read an inner value."""
+        """Adds a place among the arguments for an inner value, from which fillers that are made later read it."""
         self._places.setdefault(value, self.size)
         self.size += 1
         return self.size - 1
@@ -86,7 +86,7 @@ class _Tree:
         return node if node and node.op == op else None
 
     def places(self, values: Sequence[Value | None]) -> list[int]:
-        """Where these stand among the call's arguments."""
+        """The indices of these values among the fused node's arguments."""
         if not all(value in self._places for value in values if value):
             raise _NoFiller
         return [self._places[value] for value in values if value]
@@ -113,7 +113,7 @@ def _convolution(tree: _Tree, node: Node) -> _Filler:
 
 
 def _pair(tree: _Tree, first: Node, second: Node) -> _Filler:
-    """The middle tensor exists only a few rows at a time."""
+    """Runs two pointwise convolutions a few rows at a time, so that the tensor between them is never whole."""
     (source, *early), late = tree.places(first.inputs), tree.places(second.inputs[1:])
     before, after = tree.kernel(first), tree.kernel(second)
 

@@ -23,9 +23,9 @@ _RESHAPES = frozenset({"Flatten", "Reshape"})
 
 class Peak(NamedTuple):
     bytes: int
-    """Of the tensors that are alive at once. Feeds, weights and the kernels' scratch space are not counted."""
+    """The size of the tensors that are alive at once. Feeds, weights and scratch space are not counted."""
     tensor: str
-    """The one that is being computed then."""
+    """The tensor that is being computed at the peak."""
     unknown: tuple[str, ...]
     """The tensors that are left out, since their sizes depend on data."""
 
@@ -50,7 +50,7 @@ def _input_sizes(builder: GraphBuilder, dims: Mapping[str, int], shapes: Mapping
 
 def _peak(builder: GraphBuilder, graph: Graph, sizes: Mapping[Dim, int]) -> Peak:
     buffers: dict[Value | None, Value] = {}
-    """For each activation, the one whose memory it shows."""
+    """Maps each activation to the one that owns its memory, which is another if it is a view."""
     holders: Counter[Value] = Counter()
     held: dict[Value, int] = {}
     strided: set[Value | None] = set()

@@ -72,7 +72,7 @@ class Plan:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        """Those that must be fed. One that has an initializer is among the weights, though a feed can override it."""
+        """The inputs that must be fed. One with an initializer counts as a weight, though a feed can override it."""
         graph = self._builder.graph
         needed = [value for value in graph.inputs if value not in graph.defaults and value not in graph.sparse]
         return tuple(describe_tensor(value.name, value.declared) for value in needed)

@@ -18,18 +18,20 @@ from onnxwright.plan.weights import Weights, stored
 
 
 class BoundNode(NamedTuple):
+    """A node whose kernel and weights are loaded."""
+
     node: Node
     reads: list[Value]
     """The values that differ from run to run."""
     released: list[Value]
     run: Callable[[Mapping[Value, Any]], dict[Value, Any]]
-    """From the values of one run to the node's outputs. It works until the next step is taken."""
+    """Computes the node's outputs from the values of one run. It is valid until the next node is yielded."""
 
 
 def steps(
     builder: GraphBuilder, nodes: Sequence[Node], given: Iterable[Value], wanted: Iterable[Value]
 ) -> Iterator[BoundNode]:
-    """A step for each node that leads from the given values to the wanted ones. The other nodes run here, once."""
+    """Yields each node that leads from the given values to the wanted ones. Nodes on constants alone run here, once."""
     varying, initializers = set(given), stored(builder.graph)
     fixed: dict[Value | None, Any] = {}
     for scheduled in schedule(nodes, wanted):
@@ -60,9 +62,9 @@ def _run(
 def sweep(
     builder: GraphBuilder, feeds: Mapping[str, Column], wanted: Iterable[Value], store: ArrayStore
 ) -> Iterator[tuple[Value, Column]]:
-    """Takes all items through each node before the next. Each wanted value comes as soon as it is known.
+    """Runs all items through each node before the next node, and yields each wanted value as soon as it is known.
 
-    A value that depends on no input does not come.
+    A value that depends on no input is not yielded.
     """
     wanted = dict.fromkeys(wanted)
     live = {value: feeds[value.name] for value in builder.graph.inputs if value.name in feeds}

@@ -13,7 +13,7 @@ from onnxwright.rewrite import PatternStatistics
 class Changes(NamedTuple):
     steps: Sequence[Step]
     source_names: Sequence[str]
-    """Those of all tensors and nodes, so that a search can tell an untouched name from a typing error."""
+    """The names of all tensors and nodes, so that a search can tell an untouched name from a typing error."""
     result_names: Sequence[str]
     rules: Mapping[str, tuple[str, str]]
     """The formula and the reason of each. A record that an option asked for has no rule."""
@@ -32,7 +32,7 @@ class Changes(NamedTuple):
         return sorted(rows, key=lambda row: (-row[0], row[1:]))
 
     def as_json(self) -> dict[str, Any]:
-        """Names and values stand once in a table, since most are in several places."""
+        """Names and values are listed once and referred to by number, since most occur in several places."""
         names: dict[str, int] = {}
         values: dict[ValueView, int] = {}
 

@@ -55,12 +55,12 @@ class Measurements(NamedTuple):
     sizes: tuple[int, int]
     """The bytes of the source and of the result, with their external data."""
     verdicts: Sequence[Verdict]
-    """Those that failed come first."""
+    """The results of the checks, the failed ones first."""
     timings: Sequence[Timing]
     trials: Sequence[Trial]
     loss: Loss | None
     profiles: Sequence[Profile] = ()
-    """Of the source and of the result."""
+    """The profiles of the source and of the result."""
     why_no_profiles: str = ""
 
     @property

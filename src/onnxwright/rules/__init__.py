@@ -57,21 +57,21 @@ CLEANUP = rules_in(functions, constants, nodes)
 ON_REQUEST: list[Rule] = [*rules_in(fusion), normalizations.fuse_group_normalization]
 """The fusions that only `opset=` brings in, since runtimes and quantizers do not all treat their operators alike."""
 FUSED_OPERATORS = frozenset({"Attention", "Gelu", "RotaryEmbedding", *NORMALIZATIONS})
-"""What `opset=` asks for, although some runtime that takes the written-out form does not have it."""
+"""The operators that `opset=` may introduce, although some runtimes run only their written-out forms."""
 
 _FAMILIES = (
-    # Sizes become constants first, since most conditions ask for those.
+    # Sizes become constants first, since the conditions of most other rules need constants.
     sizes,
     # A formula is recognized whole, before other rules move its constants.
     *(activations, normalizations, operator, grouped_queries, pixel_shuffles),
     # Arithmetic is folded into weights, and brought to one spelling.
     *(affine, arithmetic, comparisons, casts, dropout, products, convolutions, lookup, quantized),
-    # An Expand goes while the operator behind it is still there to broadcast, so before indices are traced.
+    # Broadcasts go before index tensors are traced, while an operator is still there to do the broadcasting.
     *(broadcasts, gathers),
     # What is left of data movement is merged: first by rules that see several nodes, then pair by pair.
     *(rotary, concats, split_pieces, siblings, moved_rows, reshaping, slices, upsampling, transposes, views),
     *(sequences, control, optional_inputs),
-    # Work that nobody reads goes once the graph is plain, and before products are merged.
+    # Unread work is removed once the graph is simple, and before products are merged.
     *(demand, few_queries, tied_weights),
     # The order of axes is chosen last, for the nodes that remain.
     *(named, choosing),

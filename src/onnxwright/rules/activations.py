@@ -1,4 +1,4 @@
-"""Written-out activation functions, as the one operator or as the spelling that runtimes fuse."""
+"""Activation functions that are written out as formulas become one operator, or the spelling that runtimes fuse."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _GELU_ARGUMENTS: dict[str, Polynomial] = {
     "Tanh": {(1, 0): sqrt(2 / pi), (3, 0): sqrt(2 / pi) * _CUBIC},
 }
 _GELU: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
-"""In `x` and the curve."""
+"""`x * (1 + curve) / 2`, as a polynomial in `x` and the result of the `Erf` or `Tanh`."""
 
 
 def _tolerance(x: Value) -> float:
-    """People write such coefficients with five or six digits."""
+    """How far a coefficient may be from the true one. People write them with five or six digits."""
     require(x.elem_type in UP_TO_FLOAT32, _LOSES_DIGITS)
     return max(2e-5, 2 * epsilon(x.elem_type))
 
@@ -36,7 +36,8 @@ def _tolerance(x: Value) -> float:
 def recognize_gelu(op: Draft, root: Node, argument: Value) -> dict[Value, Value] | None:
     """x * (1 + Erf(x / sqrt(2))) / 2 = Gelu(x), in any spelling, and likewise the form with Tanh
 
-    Below opset 20 the result is the spelling that the target prefers, if it has one.
+    One kernel replaces five or more passes over the tensor. Below opset 20, which has no `Gelu`, the result is the
+    spelling that the target fuses, if it has one.
     """
     if op.opset < 20 and (Idiom.GELU_BY_DIVISION not in op.target.prefers or op.target.fuses(root)):
         return None
@@ -71,7 +72,7 @@ def written_gelu(op: Draft, x: Value, is_approximate: bool) -> Value:
 
 
 def _gelu_input(curve: Node, argument: Value, tolerance: float) -> tuple[Value, float, set[Node]]:
-    """The `x` in the curve's argument, that argument's sign (both curves are odd), and the nodes in between."""
+    """Finds `x` in the argument of the `Erf` or `Tanh`. Returns it, the argument's sign, and the nodes in between."""
     candidates = [argument]
     for x in candidates:
         nodes: set[Node] = set()
@@ -84,7 +85,7 @@ def _gelu_input(curve: Node, argument: Value, tolerance: float) -> tuple[Value, 
 
 
 def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
-    """`Clip(a * x + b, 0, h)` as `h` times a `HardSigmoid`, or a `Clip` between 0 and 1."""
+    """Returns a gate between 0 and 1, and the height `h`, such that `Clip(a * x + b, 0, h)` is `h` times the gate."""
     x, low, high = read_clamp(op, clip)
     require(x.elem_type in UP_TO_FLOAT32, _LOSES_DIGITS)
     require(low == 0 and 0 < high <= 256, "the bounds are not those of a gate")
@@ -95,7 +96,7 @@ def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
         x, inner = step[0], inner.after(step[1])
     require(abs(inner.shift) <= high * largest_shift(x.elem_type) / 4, "the offset cancels a large mean")
     require(x is not clip.inputs[0] or high != 1, "a Clip is as simple")
-    if not inner.shifts and len(x.uses) == 1 and made_by(x, *PRODUCTS):  # The weights take up the factor.
+    if not inner.shifts and len(x.uses) == 1 and made_by(x, *PRODUCTS):  # The factor will be folded into the weights.
         return op.Clip(op.Mul(x, float(inner.scale) / high), min=0.0, max=1.0), high
     return op.HardSigmoid(x, alpha=float(inner.scale) / high, beta=float(inner.shift) / high), high
 
@@ -111,7 +112,10 @@ def _hard_sigmoid(op: Draft, clip: Node) -> tuple[Value, float]:
 def recognize_hard_sigmoid(
     op: Draft, root: Node, clip: Node, step: Node | None, c: float | None, x: Value | None
 ) -> Value:
-    """Clip(x + 3, 0, 6) / 6 = HardSigmoid(x), with any slope and offset, and with a factor before the division"""
+    """Clip(x + 3, 0, 6) / 6 = HardSigmoid(x), with any slope and offset, and with a factor before the division
+
+    Runtimes can apply a `HardSigmoid` within the convolution before it.
+    """
     factor = 1.0 if step is None or c is None else c if step.op == "Mul" else c and 1 / c
     gate, height = _hard_sigmoid(op, clip)
     require(isclose(factor * height, 1, rel_tol=_tolerance(gate)), "the gate does not end at 1")
@@ -138,9 +142,9 @@ def recognize_hard_swish(op: Draft, root: Node, x: Value, alpha: float) -> Value
     flips_zero=True,
 )
 def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated: Value | None) -> Value | None:
-    """Where(x > 0, x, x * c) = LeakyRelu(x), or Max(x, x * c) with a slope for each channel; also spelled with Relu
+    """Where(x > 0, x, x * c) = LeakyRelu(x), also where it is spelled with Relu, Min or Max
 
-    With a slope for each channel it is `PRelu`, unless the target prefers the maximum.
+    With a slope for each channel the result is `PRelu`, or `Max(x, x * c)` if that is faster on the target.
     """
     require(x.elem_type in UP_TO_FLOAT32, _LOSES_DIGITS)
     require(x.shape == root.output.shape, "the slope enlarges the result")

@@ -25,17 +25,17 @@ from onnxwright.rewrite.weights import applied, folded, rounded
 
 _MAX_VISITS = 48
 _MAX_READERS = 3
-"""A rotary embedding reads its input three times."""
+"""The most readers that a rescaled value may have. A rotary embedding reads its input three times."""
 
 
 class _UpstreamFold:
-    """A search upstream for the constants that can take over a map, and the nodes that change on the way."""
+    """Searches upstream for constants that can take over an affine map, and rebuilds the nodes on the way."""
 
     def __init__(self, op: Draft) -> None:
         self._op = op
         self._visits = 0
         self._steps: dict[Node, tuple[Value, Affine, Route]] = {}
-        """Each after those that it reads."""
+        """The nodes to rebuild, in order, each with its changed output, the map on that, and the maps on its inputs."""
 
     def reaches_constants(self, value: Value | None, affine: Affine) -> bool:
         if value is None:
@@ -63,7 +63,7 @@ class _UpstreamFold:
         return False
 
     def is_private(self, root: Node) -> bool:
-        """Whether all that read a changed value expect the change."""
+        """Whether each changed value is read only by nodes that are rebuilt for that change."""
         for value, _, _ in self._steps.values():
             for reader in value.uses:
                 route = self._steps[reader][2] if reader in self._steps else {}
@@ -73,7 +73,7 @@ class _UpstreamFold:
         return True
 
     def rebuild(self) -> tuple[dict[Value, Value], dict[Value, Value]]:
-        """The new form of each changed value, and of the other outputs of those nodes."""
+        """Returns the replacements of the changed values, and those of the rebuilt nodes' other outputs."""
         op = self._op
         changed: dict[Value, Value] = {}
         same: dict[Value, Value] = {}
@@ -120,7 +120,8 @@ def _may_be_absorbed(outline: Outline) -> bool:
 def fold_affine_into_producer(op: Draft, root: Node) -> dict[Value, Value] | None:
     """f(x, w, b) * s + t = f(x, w * s, b * s + t), also through views, transposes and other operators that let it pass
 
-    The step is a `Mul`, `Div`, `Add`, `Sub`, `Neg` or `BatchNormalization` whose constants vary along one axis at most.
+    The step then costs nothing at run time. It may be a `Mul`, `Div`, `Add`, `Sub`, `Neg` or `BatchNormalization` whose
+    constants vary along at most one axis.
     """
     source = next(value for value in root.inputs if value and not value.const)
     require(len(source.uses) == 1, "an inner value has another consumer")
@@ -143,7 +144,8 @@ _BEFORE = f"{any_of({*AFFINE_OPS, *VIEWS, 'Transpose'})}(_, ...)"
 def fold_affine_into_consumer(op: Draft, root: Node, read: Value, w: Const) -> Value | None:
     """f(x * s + t, w, b) = f(x, w * s, b + f(t, w)), also through views and transposes
 
-    Zero padding comes after the shift, which then has to stay: `f(x * s + t, w) = f(x + t / s, w * s)`.
+    If the operator pads with zeros, those must not be shifted, so only the scale moves: `f(x * s + t, w) = f(x + t / s,
+    w * s)`.
     """
     moves: list[Node] = []
     while (move := made_by(read, "Transpose", *VIEWS)) and serves_only(move, root) and move.inputs[0]:
@@ -182,7 +184,7 @@ def _takes_shift(op: Draft, root: Node, w: Value, affine: Affine, count: int) ->
 
 
 def _with_input_map(op: Draft, root: Node, x: Value, w: Value, affine: Affine) -> Value:
-    """The linear operator on `x`, with the map in its weights."""
+    """Rebuilds the product or convolution to read `x`, with the map folded into its weights and bias."""
     require(affine.axis in (0, 1 - x.rank if root.op.startswith("Conv") else -1), "it varies along another axis")
     summed: Sequence[int]
     if root.op == "Conv":

@@ -1,4 +1,4 @@
-"""Neutral operands, signs, and one spelling for quotients and means."""
+"""Removes operands and signs that do nothing, and brings quotients and means to one spelling."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def remove_neutral_operand(op: Draft, root: Node, x: Value, c: Const) -> Value |
 
 @pattern("(Add | Pow)(x, c)", opset=7, flips_zero=True)
 def remove_added_zero(op: Draft, root: Node, x: Value, c: Const) -> Value | None:
-    """x + 0 = x and Pow(x, 1) = x, but for the sign of a zero"""
+    """x + 0 = x and Pow(x, 1) = x, except that the sign of a zero may change"""
     if not _is_neutral(op, root, x, c):
         return None
     require(root.op == "Add" or x.elem_type in IEEE_FLOATS, "a power of integers is computed in floats")
@@ -66,13 +66,13 @@ def absorb_negation(op: Draft, root: Node, a: Value, b: Value) -> Value:
     shared=True,
 )
 def remove_repeated_function(op: Draft, inner: Value) -> Value:
-    """f(f(x)) = f(x) for Abs and Sign, and a whole number needs no rounding"""
+    """f(f(x)) = f(x) for Abs and Sign, and for any two of Ceil, Floor and Round"""
     return inner
 
 
 @pattern("(x + a) + b | (x * a) * b", opset=7)
 def merge_integer_steps(op: Draft, root: Node, x: Value, a: Const, b: Const) -> Value | None:
-    """(x + a) + b = x + (a + b) and (x * a) * b = x * (a * b) on integers, which wrap around alike"""
+    """(x + a) + b = x + (a + b) and (x * a) * b = x * (a * b) on integers, where both sides overflow alike"""
     if dtype_of(x.elem_type).kind not in "iu" or root.output.type.values is not None:
         return None
     merged = op.operator(root.op)(a, b)
@@ -109,7 +109,10 @@ def scaled_sum_as_mean(op: Draft, root: Node, x: Value, axes: Ints, keep: int, c
 
 @pattern("ReduceMean(x * x, ...)", opset=7, rounds=True)
 def square_as_power(op: Draft, root: Node, x: Value) -> Value:
-    """ReduceMean(x * x) = ReduceMean(Pow(x, 2)), where the target looks for that spelling in a normalization"""
+    """ReduceMean(x * x) = ReduceMean(Pow(x, 2)), where the target looks for that spelling in a normalization
+
+    The target then runs the whole normalization as one kernel.
+    """
     require(Idiom.SQUARE_AS_POWER in op.target.prefers, "the target does not prefer it")
     # A runtime that finds this spelling may take any division nearby for that of a normalization.
     shifted = read_by(root.output, "Add")

@@ -1,4 +1,4 @@
-"""`Expand`, `Tile` and `ConstantOfShape`, which write out what broadcasting gives for free."""
+"""Removes the copies that `Expand`, `Tile` and `ConstantOfShape` make, where broadcasting does the same for free."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _HIDES_ZERO = "an empty result may hide a division by 0"
 
 
 def _broadcast_to(shapes: Iterable[Shape], full: Shape) -> bool:
-    """Whether shapes, each of which broadcasts to `full`, make all of it together."""
+    """Whether these shapes together broadcast to all of `full`, given that each of them fits into it."""
     shapes = list(shapes)
     return max(map(len, shapes)) == len(full) and all(
         size == 1 or any(shape[-back:][:1] == (size,) for shape in shapes if len(shape) >= back)
@@ -34,7 +34,7 @@ def _broadcast_to(shapes: Iterable[Shape], full: Shape) -> bool:
 
 
 def _repeated_value(op: Draft, node: Node) -> Value:
-    """What an `Expand` or a `ConstantOfShape` repeats."""
+    """The tensor that an `Expand` or a `ConstantOfShape` repeats."""
     if node.op == "Expand":
         return node.operand()
     fill = node.attrs.get("value")
@@ -42,7 +42,7 @@ def _repeated_value(op: Draft, node: Node) -> Value:
 
 
 def _uniform(op: Draft, value: Value, depth: int = _MAX_DEPTH) -> Value | None:
-    """The scalar constant that each element of a value is, if there is one."""
+    """A scalar constant that all elements of the value equal, if there is one."""
     if (const := value.const) is not None:
         if not const.is_small or 0 in const.shape or const.elem_type not in NUMBERS:
             return None
@@ -57,7 +57,7 @@ def _uniform(op: Draft, value: Value, depth: int = _MAX_DEPTH) -> Value | None:
 
 
 def _unbroadcast(op: Draft, value: Value) -> Value:
-    """A value that broadcasts to this one, and takes less to make. Or else this one."""
+    """A smaller value that broadcasts to this one, or the value itself if there is none."""
     node = value.producer
     if node is None or value.const:
         return value
@@ -79,7 +79,10 @@ def remove_expand(op: Draft, root: Node, x: Value) -> Value | None:
 
 @pattern("Tile(x, repeats)", opset=8)
 def tile_to_expand(op: Draft, x: Value, repeats: Value) -> Value:
-    """Tile(x) = Expand(x), where only axes of size 1 are repeated"""
+    """Tile(x) = Expand(x), where only axes of size 1 are repeated
+
+    Unlike a `Tile`, an `Expand` can often be left to the broadcasting of the next operator.
+    """
     times = repeats.type.values or (None,) * x.rank
     require(all(1 in pair for pair in zip(x.shape, times)), "a longer axis is repeated")
     return op.Expand(x, repeats)
@@ -92,9 +95,9 @@ def _constant_target(source: Shape, shape: Shape) -> list[Dim] | None:
 
 @pattern("Expand(x, target)")
 def fix_expand_target(op: Draft, root: Node, x: Value, target: Value) -> Value | None:
-    """Expand(x, computed) = Expand(x, constant), in which 1 keeps an axis
+    """Expand(x, computed shape) = Expand(x, constant shape), with 1 for each axis that stays as it is
 
-    The shape is then no longer computed in each run, and the nodes that computed it go with their last reader.
+    The nodes that computed the shape in each run can then be removed.
     """
     fixed = None if target.const else _constant_target(x.shape, root.output.shape)
     return None if fixed is None else op.rebuild(root, x, fixed)
@@ -120,7 +123,7 @@ def _reads_repeats(outline: Outline) -> bool:
 def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
     """f(Expand(a), b) = f(a, b), where the result keeps its shape
 
-    The operator broadcasts by itself, so the enlarged copy goes with its last reader.
+    The operator broadcasts by itself, so the enlarged copy need not be made.
     """
     operands = root.operands
     for index, value in enumerate(operands):
@@ -135,7 +138,10 @@ def broadcast_implicitly(op: Draft, root: Node) -> Value | None:
 
 @pattern(lambda outline: outline[0] in PURE_ELEMENTWISE and any(origin in _FILLS for origin in outline[1:]))
 def expand_last(op: Draft, root: Node) -> Value | None:
-    """f(Expand(a), b) = Expand(f(a, b)), which computes less, and lets the next operator broadcast"""
+    """f(Expand(a), b) = Expand(f(a, b)) for an element-wise f
+
+    f then works on fewer elements, and the next operator may make the `Expand` needless.
+    """
     for value in root.operands:
         fill = value.producer
         if fill is not None and fill.op in _FILLS and fill.graph is root.graph and len(value.uses) == 1:
@@ -150,7 +156,7 @@ def expand_last(op: Draft, root: Node) -> Value | None:
 
 @pattern("Expand(a, _) @ b", "a @ Expand(b, _)", rounds=True, shared=True)
 def broadcast_batches(op: Draft, root: Node, a: Value, b: Value) -> Value:
-    """Expand(a) @ b = a @ b, where only batch axes grow that the other operand has"""
+    """Expand(a) @ b = a @ b, where the Expand only adds batch axes that b has too"""
     for small, full in zip((a, b), root.operands):
         require(small.rank >= 2 and small.shape[-2:] == full.shape[-2:], "a matrix itself grows")
     require(_broadcast_to([a.shape[:-2], b.shape[:-2]], root.output.shape[:-2]), "the result would be smaller")
@@ -163,10 +169,7 @@ def _reads_new_axes(outline: Outline) -> bool:
 
 @pattern(_reads_new_axes, opset=8, stage=Stage.LATE)
 def remove_leading_axes(op: Draft, root: Node) -> Value | None:
-    """f(Unsqueeze(a, 0), b) = f(a, b), where b has the rank
-
-    Broadcasting adds those axes by itself, so the view goes with its last reader.
-    """
+    """f(Unsqueeze(a, 0), b) = f(a, b), where b has at least as many axes, so that broadcasting adds them"""
     for value in root.operands:
         node = value.producer
         if node is not None and node.op == "Unsqueeze" and (a := node.inputs[0]):

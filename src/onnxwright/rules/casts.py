@@ -13,11 +13,11 @@ _FORMATS: dict[int, tuple[int, int]] = {
     TensorProto.FLOAT: (24, 8),
     TensorProto.DOUBLE: (53, 11),
 }
-"""The bits of the significand and of the exponent."""
+"""For each float type, the number of bits in its significand and in its exponent."""
 
 
 def _holds(wide: int, narrow: int) -> bool:
-    """Whether each value of the type `narrow` is one of the type `wide`."""
+    """Whether the type `wide` can represent every value of the type `narrow`."""
     if narrow in _FORMATS:
         return wide in _FORMATS and all(a >= b for a, b in zip(_FORMATS[wide], _FORMATS[narrow]))
     if narrow not in INTEGER_RANGES:
@@ -36,7 +36,10 @@ def remove_cast(op: Draft, root: Node, x: Value) -> Value | None:
 
 @pattern("CastLike(x, like, ...)")
 def cast_like_to_cast(op: Draft, root: Node, x: Value, like: Value) -> Value:
-    """CastLike(x, y) = Cast(x, to=the type of y)"""
+    """CastLike(x, y) = Cast(x, to=the type of y)
+
+    The cast no longer reads y, so the nodes that compute y may become unused.
+    """
     return op.Cast(x, to=like.elem_type, **root.attrs)
 
 

@@ -14,7 +14,7 @@ from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
 def swap_where_branches(op: Draft, root: Node, p: Value, a: Value, b: Value) -> Value:
     """Where(Not(p), a, b) = Where(p, b, a)
 
-    A runtime may keep the sign of a zero from only one of the two sides.
+    This may change the sign of a zero, since a runtime may keep that sign from only one of the two sides.
     """
     return op.rebuild(root, p, b, a)
 
@@ -35,7 +35,7 @@ _CLAMP = "(Relu | Clip | Min | Max)"
 
 @pattern(f"{_CLAMP}(inner := {_CLAMP}(_, ...), ...)", opset=7, flips_zero=True)
 def merge_clamps(op: Draft, root: Node, inner: Node) -> Value:
-    """Clip(Clip(x, a, b), c, d) = Clip(x, Clip(a, c, d), Clip(b, c, d)), and likewise with Relu, Min and Max"""
+    """Two of Clip, Relu, Min and Max in a row, with constant bounds = one of them"""
     first, second = read_clamp(op, inner), read_clamp(op, root)
     low, high = (min(max(bound, second.low), second.high) for bound in (first.low, first.high))
     if (low, high) == (first.low, first.high):
@@ -50,5 +50,8 @@ def merge_clamps(op: Draft, root: Node, inner: Node) -> Value:
 
 @pattern("Max(x, 0)", opset=7, flips_zero=True)
 def max_as_relu(op: Draft, root: Node, x: Value) -> Value:
-    """Max(x, 0) = Relu(x), which runtimes fuse with the operator before it"""
+    """Max(x, 0) = Relu(x)
+
+    Runtimes apply a `Relu` within the operator before it.
+    """
     return op.Relu(x)

@@ -1,4 +1,4 @@
-"""`Concat` and `Split`."""
+"""Removes and merges `Concat` nodes, and reads from their parts directly where that is enough."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def joined(op: Draft, root: Node, parts: list[Value]) -> Value:
 
 @pattern("Concat(x, axis=_)", "Split(x, ...)")
 def remove_single_piece(op: Draft, root: Node, x: Value) -> Value | None:
-    """A Concat of one input, or a Split into one output, = x"""
+    """Concat(x) = x, and Split(x) = x where it has one output"""
     return x if len(root.outputs) == 1 else None
 
 
@@ -52,7 +52,7 @@ def merge_concats(op: Draft, root: Node, parts: list[Value]) -> Value | None:
     """Concat(a, Concat(b, c)) = Concat(a, b, c)"""
     if not any(_is_nested(op, part, root) for part in parts):
         return None
-    # Only the outermost acts, which keeps a long chain linear. One that may yet become nested takes in no wide ones.
+    # To keep long chains linear, only the outermost merges, and one that may yet be nested skips wide parts.
     readers = [reader for reader in root.output.uses if reader.op == "Concat"]
     if any(_is_nested(op, root.output, reader) for reader in readers):
         return None
@@ -103,7 +103,7 @@ def _has_all_pieces(op: Draft, split: Node, parts: list[Value], first: int, axis
 
 
 def _adjacent_spans(op: Draft, whole: Value, parts: list[Value], first: int, axis: int) -> list[range]:
-    """What the parts from `first` on take of `whole`, for as long as each starts where the last one ends."""
+    """The positions that the parts from `first` on take of `whole`, as long as each starts where the last ends."""
     spans: list[range] = []
     for index in range(first, len(parts)):
         node = parts[index].producer
@@ -115,16 +115,17 @@ def _adjacent_spans(op: Draft, whole: Value, parts: list[Value], first: int, axi
 
 
 class _PartOffsets(dict[tuple[Value, Type], tuple[list[int], int]]):
-    """The static starts of the parts of each `Concat`, found once for all its readers.
+    """Caches where the parts of each `Concat` start, as far as their sizes are fixed.
 
-    Those that count from the back come first, and their number is kept beside them.
+    An entry lists the negative offsets, which count from the back, then those from the front, and has the count of the
+    negative ones beside the list.
     """
 
     def __init__(self, op: Draft) -> None:
         super().__init__()
 
     def part_at(self, concat: Node, axis: int, position: int) -> tuple[Value, int]:
-        """The last part known to start at or before a position, and that start, counted from the same end."""
+        """The last part known to start at or before a position, and its offset, counted from the same end."""
         key, parts = (concat.output, concat.output.type), concat.operands
         if key not in self:
             sizes: list[Any] = [part.shape[axis] for part in parts]
@@ -137,7 +138,7 @@ class _PartOffsets(dict[tuple[Value, Type], tuple[list[int], int]]):
         return parts[index - negatives], starts[index]
 
     def holder(self, concat: Node, axis: int, low: int, high: int) -> tuple[Value, int]:
-        """The part that has both of these positions, and its start."""
+        """The part that contains both positions, and its offset."""
         part, start = self.part_at(concat, axis, low)
         size = part.shape[axis]
         require(isinstance(size, int) and high < start + size, "it reads from several parts")
@@ -145,14 +146,17 @@ class _PartOffsets(dict[tuple[Value, Type], tuple[list[int], int]]):
 
 
 def _same_shape(result: Value, root: Node) -> Value:
-    """A part with no elements may have any shape."""
+    """Declines unless the shapes agree, which they need not, since runtimes take an empty part in any shape."""
     require(result.shape == root.output.shape, "the parts may differ in shape")
     return result
 
 
 @pattern("Slice(concat := Concat(..., axis=axis), ...)", shared=True)
 def slice_of_concat(op: Draft, root: Node, concat: Node, axis: int) -> Value | None:
-    """Slice(Concat(a, b)) = Slice(a), where it reads from a alone"""
+    """Slice(Concat(a, b)) = Slice(a), where it reads from a alone
+
+    The `Concat` is removed once nothing else reads it.
+    """
     cuts = cuts_of(op, root)
     if axis not in cuts or not all(cut.is_constant for cut in cuts.values()):
         return None
@@ -176,7 +180,7 @@ def slice_of_concat(op: Draft, root: Node, concat: Node, axis: int) -> Value | N
 def gather_of_concat(op: Draft, root: Node, concat: Node, indices: Const, axis: int) -> Value | None:
     """Gather(Concat(a, b), i) = Gather(a, i), where it reads from a alone
 
-    The concatenation then goes with its last reader.
+    The `Concat` is removed once nothing else reads it.
     """
     taken, total = elements(indices), concat.output.shape[axis]
     if not taken or root.output.type.values is not None:
@@ -189,5 +193,5 @@ def gather_of_concat(op: Draft, root: Node, concat: Node, indices: Const, axis: 
 
 @pattern("Split(Concat(*parts, axis=axis), ..., axis=axis)", shared=True)
 def split_of_concat(op: Draft, root: Node, parts: list[Value]) -> list[Value] | None:
-    """Split(Concat(a, b)) = a, b, where it cuts where the parts meet"""
+    """Split(Concat(a, b)) = a, b, where the pieces have the sizes of the parts"""
     return parts if [part.shape for part in parts] == [piece and piece.shape for piece in root.outputs] else None

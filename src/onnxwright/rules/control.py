@@ -1,4 +1,4 @@
-"""`If` and `Loop`, where part or all of the node is not needed."""
+"""Removes the parts of an `If` or a `Loop` that are not needed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _BRANCHES = ("then_branch", "else_branch")
 
 
 def _origin(value: Value) -> Value:
-    """A body hands on an input or an outer value through an `Identity`."""
+    """The value behind the `Identity` through which a body returns one of its inputs or an outer value."""
     node = value.producer
     return node.inputs[0] if node and node.op == "Identity" and node.inputs[0] else value
 
@@ -44,7 +44,7 @@ def _form(node: Node, output: Value) -> tuple[object, ...]:
 
 @pattern("If(_, ...)")
 def hoist_common_results(op: Draft, root: Node) -> dict[Value, Value] | None:
-    """If(c) = either branch, where both are the same; and a result that both take from outside needs no If"""
+    """An If with two equal branches = that branch; an outer value that both branches return = that value"""
     first, second = root.bodies
     results = [(old, a, b) for old, a, b in zip(root.outputs, first.outputs, second.outputs) if old and old.uses]
     if _are_alike([(a, b) for _, a, b in results], root.bodies):
@@ -53,7 +53,7 @@ def hoist_common_results(op: Draft, root: Node) -> dict[Value, Value] | None:
 
 
 def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) -> Graph:
-    """A copy with only these outputs and what they need, and without the inputs for which `outer` has values."""
+    """A copy of the body with only these outputs, in which the values of `outer` replace some of the inputs."""
     clone = clone_graph(body, {})
     replaced = {new: outer[old] for old, new in zip(body.inputs, clone.inputs) if old in outer}
     clone.inputs = [value for value in clone.inputs if value not in replaced]
@@ -63,7 +63,7 @@ def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) 
     clone.exit.inputs = [clone.exit.inputs[index] for index in outputs]
     require(all(value.graph is clone for value in clone.outputs), "a result would come from outside the body")
     clone.declared_outputs = [clone.declared_outputs[index] for index in outputs]
-    # An unread node that took an outer value for a changing one would state false facts.
+    # Unread nodes must go: with an outer value in place of a changing one, inference would learn false facts.
     needed = set(clone.exit.inputs)
     for node in reversed(list(clone.nodes)):
         if needed.isdisjoint(filter(None, node.outputs)):
@@ -91,7 +91,7 @@ def swap_branches(op: Draft, root: Node, condition: Value) -> list[Value]:
 
 
 def _needed_results(body: Graph, read: set[int]) -> set[int]:
-    """These results of a loop's body, and the carried ones on which they or the condition depend, trips later."""
+    """The results of a loop's body that are read, and the carried values that they or the condition depend on."""
     condition, *results = body.outputs
     positions = {value: index for index, value in enumerate(body.inputs[2:])}
     needed, seen, pending = set(read), set(), [condition, *[results[index] for index in read]]
@@ -110,7 +110,7 @@ def _needed_results(body: Graph, read: set[int]) -> set[int]:
 def trim_loop(
     op: Draft, root: Node, limit: Value | None, start: Value | None, carried: list[Value]
 ) -> dict[Value, Value] | None:
-    """A Loop carries no value that never changes or that nothing reads, and gathers no result that nothing reads"""
+    """A Loop drops the carried values that never change, and the carried values and outputs that nothing reads"""
     body = root.bodies[0]
     inputs, results = body.inputs[2:], body.outputs[1:]
     fixed = {index for index, value in enumerate(inputs) if _origin(results[index]) is value}

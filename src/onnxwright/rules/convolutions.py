@@ -25,10 +25,10 @@ def _explicit_pads(op: Draft, node: Node, rank: int) -> Ints:
 
 
 def _is_own_fill(op: Draft, root: Node, x: Value, fill: float | None) -> bool:
-    """Whether the operator's own padding comes to the same."""
+    """Whether padding with `fill` gives the same result as the operator's own padding."""
     if root.op == "MaxPool":
-        # Even a fill of -inf needs this: a runtime's own padding may be the lowest finite number.
-        # A window of NaN and such padding could give that number too, and the bounds rule out a NaN.
+        # The input must be known to be at least 0, even with a fill of -inf, since a runtime may pad with the lowest
+        # finite number. That proof also rules out NaN, beside which a window could return the padding.
         return fill is not None and fill <= 0 and Bounds(op).of(x).low >= 0
     zero_point = root.input(2) if root.op == "ConvInteger" else None
     return fill is not None and fill == (scalar(zero_point) if zero_point else 0)
@@ -65,7 +65,10 @@ def fold_pad_into_window(op: Draft, root: Node, pad: Node, x: Value) -> list[Val
 
 @pattern("(Conv | ConvTranspose | Gemm)(x, w, bias, ...)", opset=7, flips_zero=True)
 def remove_zero_bias(op: Draft, root: Node, x: Value, w: Value, bias: Const) -> Value | None:
-    """Conv(x, w, 0) = Conv(x, w), and likewise for ConvTranspose and Gemm"""
+    """Conv(x, w, 0) = Conv(x, w), and likewise for ConvTranspose and Gemm
+
+    The runtime then skips the addition.
+    """
     tensor = bias.const
     if tensor is None or prod(tensor.shape) > MAX_CHANNELS or tensor.array().any():
         return None
@@ -78,7 +81,10 @@ _ON_CHANNELS = (ACTIVATIONS - PARAMETRIC) | {"Add", "Gemm", "MatMul"}
 
 @pattern(f"(Reshape | Unsqueeze)(rows := {any_of(_ON_CHANNELS)}(_, ...), ...)", opset=7, rounds=True, stage=Stage.LATE)
 def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
-    """view(view(x) @ w + b) = Conv(x, w, b) on a pooled image, as in a squeeze-and-excitation block"""
+    """view(view(x) @ w + b) = Conv(x, w, b) on a pooled image, as in a squeeze-and-excitation block
+
+    The views before and after the dense layers go, and the tensor stays an image throughout.
+    """
     shape = root.output.shape
     if shape[2:] != (1, 1) or rows.shape[-1:] != shape[1:2] or rows.elem_type != TensorProto.FLOAT:
         return None
@@ -106,9 +112,9 @@ def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
 
 
 def _as_pixel(op: Draft, rows: Value, shape: Shape) -> Value:
-    """The same elements in that shape, where this takes no further node."""
+    """The rows as an image of one pixel, in this shape. Declines if that would take another node."""
     if (view := made_by(rows, *VIEWS)) and (x := view.inputs[0]) and x.shape == shape:
-        # A Conv reads its weights again for each item of a batch, which is nothing only beside whole images.
+        # A Conv reads its weights again for each item of a batch. That is negligible only beside work on whole images.
         require(made_by(x, "GlobalAveragePool", "GlobalMaxPool", "ReduceMean"), "the rows do not come from an image")
         return x
     mean = made_by(rows, "ReduceMean")

@@ -1,4 +1,4 @@
-"""Compute only what is read: a slice or a gather moves upstream, as far as `analysis.demand` allows."""
+"""Computes only what is read: a `Slice` or a `Gather` moves upstream as far as it can."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from onnxwright.rewrite.views import sliced
 
 _MISFITS = (Declined, BuildError, ExpressionError, LimitError, PatchError, ShapeError)
 _PRODUCT_COST = 16
-"""What an element of a product or a pool is taken to cost, in copies of an element."""
+"""Computing an element of a product or a pool is taken to cost as much as copying this many elements."""
 _MOST_HOLDERS = 4
-"""In how many of a region's first inputs a view looks for the sizes that it needs at run time."""
+"""A view that needs sizes at run time looks for them in the shapes of at most this many inputs of the region."""
 _MOST_ROUNDS = 32
-"""A selection that another rule must help past each obstacle gains one step in a round. That must end in time."""
+"""A selection that needs other rules to clear its way advances one node in each round, so those rounds are limited."""
 
 
 def _rounds_with_changes(op: Draft) -> Counter[Graph]:
@@ -39,7 +39,10 @@ def _rounds_with_changes(op: Draft) -> Counter[Graph]:
 
 
 class ComputeOnlyWhatIsRead(GraphPass):
-    """f(x)[part] = f(x[part]), through all the nodes before a Slice or a Gather that treat those positions apart"""
+    """f(x)[part] = f(x[part]), for all nodes before a Slice or Gather that compute each position separately
+
+    For example, a classifier that reads one token computes its last layer for that token alone.
+    """
 
     rounds = True
 
@@ -50,7 +53,7 @@ class ComputeOnlyWhatIsRead(GraphPass):
             return
         demand = Demand(op)
         for region in demand.regions():
-            if all(node.op in MOVES_DATA for node in region):  # Other rules put mere moves in order.
+            if all(node.op in MOVES_DATA for node in region):  # Other rules simplify pure data movement.
                 continue
             with suppress(*_MISFITS):
                 redirects = _NarrowedRegion(op, demand, region).redirects
@@ -61,11 +64,11 @@ class ComputeOnlyWhatIsRead(GraphPass):
 
 
 def _is_gain(forecast: Forecast) -> bool:
-    """Each input of a region is copied in part, which a crop of a few positions may not pay for."""
+    """Whether the work that is saved outweighs the new slices, each of which copies a part of an input."""
     spared = [node for node in forecast.removed if node.op not in MOVES_DATA and _work(node, GUESSES[0])]
     bounds = (value for node in forecast.added if node.op == "Slice" for value in node.operands[1:])
     if any(value.type.values is None for value in bounds):
-        # How much it takes depends on data, but that is no more than there is.
+        # The size of the part depends on data, but it is no larger than the whole.
         return any(node.op in PRODUCTS or node.op in ACTIVATIONS or node.op in TRANSCENDENTAL for node in spared)
     return bool(spared) and all(
         sum(_work(node, guess) for node in forecast.added) < sum(_work(node, guess) for node in forecast.removed)
@@ -74,7 +77,7 @@ def _is_gain(forecast: Forecast) -> bool:
 
 
 def _work(node: Node, guess: int) -> int:
-    """In bytes that are copied. Runtimes apply an activation within the convolution before it."""
+    """The cost of a node, in bytes copied. An activation after a convolution is free, since runtimes fuse the two."""
     if node.op in VIEWS or (node.op in ACTIVATIONS and made_by(node.input(0), "Conv", "Gemm")):
         return 0
     written = sum(size_in_bytes(value.type, guess) for value in node.outputs if value)
@@ -82,12 +85,12 @@ def _work(node: Node, guess: int) -> int:
 
 
 class _NarrowedRegion:
-    """Drafts each node of a region anew, on the parts of its inputs. Its `redirects` would carry that out."""
+    """Rebuilds each node of a region on the needed parts of its inputs. Committing `redirects` makes the change."""
 
     def __init__(self, op: Draft, demand: Demand, region: list[Node]) -> None:
         self._op, self._demand = op, demand
         self._parts: dict[Value, Value] = {}
-        """What stands for the computed part of each value."""
+        """For each value of which only a part is computed, the new value that holds this part."""
         self._taken: dict[tuple[Value, frozenset[Part]], Value] = {}
         self.redirects: dict[Value, Value] = {}
         for node in region:
@@ -120,7 +123,7 @@ class _NarrowedRegion:
 
 
 def _in_shape(value: Value, shape: Shape) -> Value:
-    """Inference would give each new node its own names for the sizes that depend on data."""
+    """States the shape of a new value, since inference would give new names to sizes that depend on data."""
     if not value.alive and value.const is None and value.type.values is None:
         value.type = tensor_type(value.elem_type, shape)
     return value
@@ -135,7 +138,7 @@ def _window_attributes(op: Draft, node: Node, changed: dict[int, Window] | None)
 
 
 def _within(part: Part, crop: Part | None) -> Part:
-    """The same positions, counted in a crop that holds them."""
+    """The same positions as `part`, counted from the start of a crop that contains them."""
     if not (crop and crop.margins and part.margins and isinstance(part.choice, Cut)):
         return part
     front, back = (own - cropped for own, cropped in zip(part.margins, crop.margins))
@@ -170,7 +173,7 @@ def _chosen(op: Draft, x: Value, axis: int, choice: Cut | Node) -> Value:
 
 
 def _looked_up(op: Draft, x: Value, part: Part, lookup: Lookup) -> Value:
-    """With the operator that the model used, for which the batch and the positions must be the first two axes."""
+    """Takes one position of `x` for each item. It uses the model's own operator, which needs those two axes first."""
     gather, batch, _ = lookup
     items, indices = part.items.axis if part.items else -1, gather.operand(1)
     added = max(-items, 0)

@@ -1,4 +1,4 @@
-"""`Gather`, `GatherND` and `ScatterND` whose indices merely count, as exporters write slicing and slice assignment."""
+"""Replaces a `Gather`, `GatherND` or `ScatterND` whose indices only count up, which is how exporters write slicing."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from onnxwright.rewrite.views import constant_view, sliced, viewed
 from onnxwright.rules.views import VIEW
 
 _MAX_COPIES = 16
-"""Slices copy the data once more. That pays while there are so many elements for each index that `ScatterND` reads."""
+"""A `Concat` copies all the data, so it beats `ScatterND` only if at least one in this many elements is written."""
 
 
 def _progression(indices: Value, size: Dim) -> range | None:
@@ -48,7 +48,7 @@ def gather_to_slice(op: Draft, root: Node, x: Value, indices: Const, axis: int) 
 
 @pattern(f"{VIEW}(Gather(x, index, axis=axis), ...)")
 def gather_and_view_to_slice(op: Draft, root: Node, x: Value, index: Const, axis: int) -> Value | None:
-    """Unsqueeze(Gather(x, i)) = Slice(x), where the axis comes back"""
+    """Unsqueeze(Gather(x, i)) = Slice(x), where the Unsqueeze restores the axis that the Gather removed"""
     if root.output.shape != (*x.shape[:axis], 1, *x.shape[axis + 1 :]) or root.output.type.values is not None:
         return None
     taken = None if index.rank else _progression(index, x.shape[axis])
@@ -66,7 +66,10 @@ def merge_gathers(op: Draft, x: Value, first: Const, second: Const, axis: int, o
 
 @pattern("Gather(table, part := Slice(indices, starts, ends, ...), axis=0)", opset=10)
 def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, starts: Value, ends: Value) -> Value:
-    """Gather(table, Slice(constant)) = Slice(Gather(table, constant)), as for position embeddings"""
+    """Gather(table, Slice(constant)) = Slice(Gather(table, constant)), as for position embeddings
+
+    The lookup then has constant indices, and is done ahead of time.
+    """
     listed, count = read_indices(indices).ravel(), table.shape[0] if table.shape else 0
     require(listed.min() >= 0 and op.proves_ge(count, int(listed.max()) + 1), "an index is out of range")
     is_all = count == listed.size and (listed == np.arange(listed.size)).all()
@@ -78,7 +81,7 @@ def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, st
 def _leading_block(
     op: Draft, progressions: Progressions, x: Value, axis: int, counts: list[Dim], shape: Shape
 ) -> Value:
-    """In `shape`, the first `counts` elements on the axes from `axis` on, of which only the last may be cut short."""
+    """The first `counts` positions on the axes from `axis` on, in `shape`. Only the last axis may be cut short."""
     *outer, last = counts
     end = axis + len(outer)
     require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
@@ -89,13 +92,16 @@ def _leading_block(
         counter = op.constant(np.arange(counted(last, "the elements that no range counts"), dtype=np.int64))
     if op.proves_ge(x.shape[end], last) or all(op.proves_ge(size, 1) for size in outer):
         return viewed(op, op.Gather(x, counter, axis=end), shape)
-    # With an empty batch the source has no index that could be out of range, however short the axis is.
+    # On an empty batch the original has no indices, so it runs however short the axis is. A Gather would fail.
     return op.view(op.Slice(x, starts=[0], ends=op.Shape(counter), axes=[end]), shape, counter)
 
 
 @pattern("Gather(data, indices := (Range | Add | Unsqueeze | Reshape)(...), axis=axis)", shared=True)
 def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, axis: int) -> Value | None:
-    """Gather(Flatten(x), i * columns + j) = x[i, j], which is a view where i and j count through their axes"""
+    """Gather(Flatten(x), i * columns + j) = x[i, j], which is a view where i and j count through their axes
+
+    Exporters build attention masks in this way. The nodes that compute the indices go too.
+    """
     progressions, shape = Progressions(op), root.output.shape
     progression = progressions.of(indices)
     moving = [(size, stride) for size, stride in zip(indices.shape, progression.strides) if size != 1]
@@ -115,7 +121,10 @@ def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, a
 
 @pattern("GatherND(x, indices)")
 def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -> Value:
-    """GatherND(x, every index in order) = a view of x"""
+    """GatherND(x, every index in order) = a view of x
+
+    Exporters build attention masks in this way. The nodes that compute the indices go too.
+    """
     progressions, shape = Progressions(op), root.output.shape
     box = progressions.box(indices)
     require(all(start == 0 for start, _ in box), "the indices do not start at 0")
@@ -123,7 +132,7 @@ def remove_counting_gather_nd(op: Draft, root: Node, x: Value, indices: Value) -
 
 
 def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[int | None, Dim, Value]:
-    """For `data[..., start:end, ...] = updates`: the axis, the start, and the updates in the rank of the data."""
+    """Reads `data[..., start:end, ...] = updates`. Returns the axis, the start, and the updates in the data's rank."""
     box = Progressions(op).box(indices)
     require(len(box) <= data.rank, "there are more indices than axes")
     partial = [axis for axis, span in enumerate(box) if span != (0, data.shape[axis])]
@@ -134,7 +143,10 @@ def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[i
 
 @pattern("ScatterND(data, indices, updates)")
 def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) -> Value | None:
-    """ScatterND(d, a block of indices, u) = u where that is all of d, and else a Concat of u with the rest of d"""
+    """ScatterND(d, a block of indices, u) = u where that is all of d, and else a Concat of u with the rest of d
+
+    This is how exporters write assignment to a slice. The nodes that compute the indices go too.
+    """
     axis, start, block = _assigned(op, data, indices, updates)
     if axis is None:
         return block
@@ -152,7 +164,10 @@ def scatter_to_concat(op: Draft, data: Value, indices: Value, updates: Value) ->
 
 @pattern("And(GreaterOrEqual(positions, least), mask)", shared=True)
 def remove_true_comparison(op: Draft, positions: Value, least: int, mask: Value) -> Value:
-    """And(Range(0, n) >= 0, mask) = Expand(mask)"""
+    """And(Range(0, n) >= 0, mask) = Expand(mask)
+
+    Exported attention masks contain this comparison, which is always true.
+    """
     progression = Progressions(op).of(positions)
     require(
         op.proves_ge(progression.offset, least) and all(op.proves_ge(s, 0) for s in progression.strides),
@@ -163,7 +178,10 @@ def remove_true_comparison(op: Draft, positions: Value, least: int, mask: Value)
 
 @pattern("Range(0, limit, step) + shift")
 def shift_range(op: Draft, limit: Value, step: Value, shift: Value) -> Value | None:
-    """Range(0, n) + k = Range(k, n + k), for sizes n and k"""
+    """Range(0, n) + k = Range(k, n + k), for sizes n and k
+
+    The addition is then done on one number, and not on each element.
+    """
     sizes = [*(limit.type.values or (None,)), *(shift.type.values or (None,))]
     if shift.elem_type != TensorProto.INT64 or shift.shape or limit.shape or None in sizes:
         return None

@@ -1,4 +1,4 @@
-"""Lookup tables: a row is fetched, not summed out of all rows, and work on a row is done once, in the table."""
+"""Replaces products with one-hot vectors by lookups, and moves work on looked-up rows into the table."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, patter
 
 _MAX_CLASSES = 1 << 20
 _MAX_STEPS = 24
-"""How many readers of a looked-up row are followed at once."""
+"""The most nodes after a lookup that are moved into its table at once."""
 
 
 def _times_table(hot: str) -> str:
@@ -46,7 +46,10 @@ _ONE_HOT = "OneHot(ids, depth, values, axis=axis)"
 def gather_one_hot_rows(
     op: Draft, ids: Value, depth: int, values: Ints, axis: int, table: Const, bias: Value | None, transposed: int | None
 ) -> Value:
-    """OneHot(ids) @ table = Gather(table, ids), with a row of zeros for ids out of range"""
+    """OneHot(ids) @ table = Gather(table, ids), with a row of zeros for ids out of range
+
+    A lookup reads one row, where the product multiplies the whole table by zeros.
+    """
     require(ids.elem_type in INDEX_TYPES, "the ids are no signed integers")
     require(values == (0, 1) and axis == ids.rank, "the last axis is not one-hot")
     require(depth == _row_count(table, transposed), "the table has another number of rows")
@@ -62,7 +65,7 @@ def _row_count(table: Value, transposed: int | None) -> int:
 
 
 def _look_up(op: Draft, table: Value, transposed: int | None, ids: Value, bias: Value | None) -> Value:
-    """Ids out of range are clamped to -1 or to the number of rows. Both name the row of zeros that is appended."""
+    """Appends a row of zeros to the table. Ids out of range are clamped to -1 or the row count, which both index it."""
     require(magnitude(table.tensor).is_finite, "the table is not finite, so the other rows count too")
     count = _row_count(table, transposed)
     rows = op.Transpose(table, perm=[1, 0]) if transposed else table
@@ -77,7 +80,10 @@ def _look_up(op: Draft, table: Value, transposed: int | None, ids: Value, bias: 
 
 @pattern("Gather(table, ids, axis=0)", rounds=True)
 def fold_into_table(op: Draft, root: Node, table: Const, ids: Value) -> dict[Value, Value] | None:
-    """f(Gather(table, ids)) = Gather(f(table), ids), for element-wise steps that treat all rows alike"""
+    """f(Gather(table, ids)) = Gather(f(table), ids), for element-wise steps that treat all rows alike
+
+    The steps are then computed once, ahead of time.
+    """
     if ids.const is not None or table.elem_type != TensorProto.FLOAT:
         return None
     steps = _steps_on_rows(root.output, table.rank - 1)
@@ -93,7 +99,7 @@ def fold_into_table(op: Draft, root: Node, table: Const, ids: Value) -> dict[Val
 
 
 def _steps_on_rows(rows: Value, row_rank: int) -> list[Node]:
-    """The longest run of nodes on `rows`, each other and constants, whose last result is all that others read."""
+    """The longest run of element-wise nodes on the rows and on constants, of which only the last is read elsewhere."""
 
     def joins(node: Node, reached: Container[Value]) -> bool:
         if node.op not in ELEMENTWISE or node.op == "CastLike" or node.output.type.shape != rows.type.shape:

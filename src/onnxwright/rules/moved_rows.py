@@ -1,7 +1,7 @@
-"""Any number of steps that only move the rows of one tensor are one `Gather`: rolls, windows, shuffles and repeats.
+"""Replaces a chain of nodes that only move the rows of one tensor by one `Gather`: rolls, windows, shuffles, repeats.
 
-Each tensor on the way is seen as `[outer, rows, inner]`, where no step looks into `outer` or `inner`. Those two may be
-symbolic. Running the steps on the numbers of the rows gives the indices, and views do nothing at all.
+Each tensor on the way is seen as `[outer, rows, inner]`, where no node reorders `outer` or `inner`, so those two may be
+symbolic. Running the nodes on the row numbers gives the indices of the `Gather`. Views leave the numbers as they are.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _MAX_ROWS = 1 << 16
 
 
 class _RowMove(NamedTuple):
-    """What a node does to the axes `first:last` of its operands, given arrays with one more axis on either side."""
+    """What a node does to its operands' axes `first:last`. `apply` takes arrays of shape [outer, those axes, inner]."""
 
     first: int
     last: int
@@ -92,7 +92,7 @@ def _common_factor(sizes: list[Dim]) -> Dim:
 
 
 def _rows(op: Draft, x: Value, result: Shape, steps: dict[Node, _RowMove]) -> tuple[Value, int]:
-    """`x`, or failing that a view of it, with an axis that holds the rows. A view is best shaped like the result."""
+    """`x` or a view of it in which one axis holds the rows, and that axis. A view shaped like the result is best."""
     shapes = [(value.shape, step) for node, step in steps.items() for value in data_inputs(node)]
     outer = _common_factor([product(shape[: step.first]) for shape, step in shapes])
     inner = _common_factor([product(shape[step.last :]) for shape, step in shapes])
@@ -117,7 +117,7 @@ def _rows(op: Draft, x: Value, result: Shape, steps: dict[Node, _RowMove]) -> tu
 
 
 def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
-    """What the nodes, which are in order, make of `x`."""
+    """The result of these nodes, which are in order and start from `x`, as one `Gather` between views."""
     steps = {node: _row_move(op, node) for node in nodes if node.op not in VIEWS}
     require(steps, "they are all views")
     shape = nodes[-1].output.shape
@@ -149,7 +149,10 @@ def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
 
 @pattern(lambda outline: outline[0] in _MOVES - {"Split"} and outline[1] in _MOVES, stage=Stage.LATE)
 def gather_moved_rows(op: Draft, root: Node) -> Value | None:
-    """Views, transposes, slices, concatenations and repeats of one tensor = Gather, where they move whole rows"""
+    """Views, transposes, slices, concatenations and repeats of one tensor = Gather, where they move whole rows
+
+    The data is then copied once, and not once for each node.
+    """
     if root.output.type.values is not None:
         return None
     nodes, sources, choices = [root], set(data_inputs(root)), []

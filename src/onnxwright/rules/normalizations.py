@@ -1,4 +1,4 @@
-"""Layer, RMS and instance normalization as one node each."""
+"""Turns layer, RMS and group normalizations that are written out as formulas into one node each."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
 _DEVIATION = "Sqrt(spread + epsilon) | (spread + epsilon) ** 0.5 | (spread + epsilon) ** -0.5"
 _NORM = any_of(TRAILING_NORMALIZATIONS)
 _GROUP_NORMALIZATION = "Reshape(norm := InstanceNormalization(grouped := Reshape(x, ...), scale, bias, ...), ...)"
-"""As PyTorch exports it."""
+"""Matches a group normalization as PyTorch exports it."""
 _LONGEST_PARAMETER = 1 << 14
 """The longest scale or bias that is written out in full, or read."""
 
@@ -61,7 +61,7 @@ def fuse_rms_normalization(op: Draft, root: Node, spread: Value, epsilon: float)
 
 
 def _divisor(root: Node, x: Value, axes: tuple[int, ...], spread: Value) -> tuple[Value, bool, Value | None]:
-    """The value that is applied to x, whether it is the deviation's inverse, and a scale that it already holds."""
+    """The deviation or its inverse, whether it is the inverse, and a scale that is already multiplied into it."""
     require(x.elem_type in UP_TO_FLOAT32, "the element type has more digits than epsilon")
     require(axes and axes == tuple(range(axes[0], x.rank)), "the axes are not the last ones")
     require(all(isinstance(size, int) and size for size in x.shape[axes[0] :]), "a normalized size is not known")
@@ -118,7 +118,7 @@ def _distributed_form(op: Draft, inverse: Value, x: Value, axes: tuple[int, ...]
 
 
 def _followed_by(op_type: str, result: Value, shape: Shape, axes: tuple[int, ...]) -> tuple[Value, Value | None]:
-    """The result after one more step with a parameter, and that parameter; or else the result as it is."""
+    """If the result is next combined with a parameter by `op_type`, returns the new result and that parameter."""
     if (node := read_by(result, op_type)) and _is_parameter(parameter := other_operand(node, result), shape, axes):
         return node.output, parameter
     return result, None
@@ -135,7 +135,7 @@ def _is_parameter(value: Value, shape: Shape, axes: tuple[int, ...]) -> bool:
 
 
 def _as_parameter(op: Draft, value: Value, shape: Shape, axes: tuple[int, ...]) -> Value:
-    """In the very shape of the normalized axes, which is all that some runtimes take."""
+    """The scale or bias in exactly the shape of the normalized axes, since some runtimes do not broadcast it."""
     wanted = shape[axes[0] :]
     value = op.view(value, padded(value.shape, len(shape))[axes[0] :])
     if value.shape == wanted:
@@ -180,7 +180,7 @@ def remove_views_around_instance_normalization(
 def fuse_group_normalization(op: Draft, root: Node, norm: Node, x: Value, scale: Const, bias: Const) -> Value:
     """view(InstanceNormalization(x viewed as [batch, groups, rest])) = GroupNormalization(x)
 
-    Only `opset=` brings it in, since a runtime without a kernel takes twice as long over the definition.
+    It applies only with `opset=`, since a runtime with no kernel for the operator takes twice as long.
     """
     groups, *parameters = _channel_parameters(op, root, norm, x, scale, bias)
     return op.GroupNormalization(x, *parameters, num_groups=groups, epsilon=op.get(norm, "epsilon"))

@@ -1,4 +1,4 @@
-"""Optional inputs that say no more than their absence would, and parameters that are better stated."""
+"""Removes optional inputs that only repeat the default, and fills in parameters that some runtimes need."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def _is_zeros(value: Value) -> bool:
 
 @pattern("(GRU | LSTM | RNN)(_, ...)")
 def remove_zero_state(op: Draft, root: Node) -> Sequence[Value] | None:
-    """LSTM(x, ..., initial_h=zeros, initial_c=zeros) = LSTM(x, ...), and likewise for GRU and RNN"""
+    """LSTM(x, ..., initial_h=zeros, initial_c=zeros) = LSTM(x, ...), and likewise for GRU and RNN
+
+    Zeros are the default, so the nodes that made them for each batch size can go.
+    """
     states = [index for index in _STATES if (state := root.input(index)) and _is_zeros(state)]
     require(states, "no state is known to be zero")
     return op.rebuild_all(root, *[None if index in states else value for index, value in enumerate(root.inputs)])
@@ -32,14 +35,20 @@ def remove_zero_state(op: Draft, root: Node) -> Sequence[Value] | None:
 
 @pattern("Resize(x, ...)", opset=13)
 def remove_empty_resize_inputs(op: Draft, root: Node, x: Value) -> Value | None:
-    """Resize(x, [], [], sizes) = Resize(x, sizes=sizes), as opset 13 and later spell it"""
+    """Resize(x, [], [], sizes) = Resize(x, sizes=sizes), as opset 13 and later spell it
+
+    Only earlier opsets need the empty placeholders, and their constants can then go.
+    """
     inputs = [None if value and value.const and not value.const.nbytes else value for value in root.inputs[1:]]
     return op.rebuild(root, x, *inputs) if inputs != root.inputs[1:] and any(inputs[1:]) else None
 
 
 @pattern("Squeeze(x, ...)")
 def state_squeezed_axes(op: Draft, root: Node, x: Value) -> Value | None:
-    """Squeeze(x) = Squeeze(x, axes), where it is known which sizes are 1"""
+    """Squeeze(x) = Squeeze(x, axes), where it is known which sizes are 1
+
+    The rank of the result is then known without the sizes of x.
+    """
     if op.get(root, "axes") is not None or root.output.type.shape is None:
         return None
     axes = [axis for axis, size in enumerate(x.shape) if size == 1]

@@ -20,7 +20,7 @@ _SHUFFLE = f"{VIEW}(Transpose(blocks := {VIEW}(x, ...), perm=perm), ...)"
 
 
 def _orders_alike(perm: Ints, wanted: Ints, shape: Shape) -> bool:
-    """Where an axis of size 1 goes makes no difference."""
+    """Whether two perms put the axes in the same order, apart from axes of size 1."""
     return [axis for axis in perm if shape[axis] != 1] == [axis for axis in wanted if shape[axis] != 1]
 
 
@@ -29,7 +29,7 @@ def _is_block(rows: Dim, columns: Dim) -> bool:
 
 
 def _images(op: Draft, root: Node, x: Value, before: Shape, after: Shape) -> Value:
-    """`x` as the operator needs it. A view that was merged with the shuffle's own, on one side, comes back."""
+    """`x` as the batch of images that the operator needs. At most one side of the shuffle may need an extra view."""
     require(x.shape == before or root.output.shape == after, "neither side is a batch of images")
     return viewed(op, x, before)
 
@@ -68,7 +68,10 @@ def fuse_space_to_depth(op: Draft, root: Node, x: Value, blocks: Value, perm: In
 
 @pattern(_SHUFFLE)
 def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: Ints) -> dict[Value, Value] | None:
-    """PyTorch's pixel_unshuffle = Gather(SpaceToDepth(x)), in opsets whose SpaceToDepth has one mode"""
+    """PyTorch's pixel_unshuffle = Gather(SpaceToDepth(x)), in opsets whose SpaceToDepth has one mode
+
+    A convolution that follows takes the order of the channels into its weights, and then no `Gather` is left.
+    """
     if perm != (0, 1, 3, 5, 2, 4):
         return None
     n, c, h, b, w, columns = blocks.shape
@@ -79,7 +82,7 @@ def fuse_pixel_unshuffle(op: Draft, root: Node, x: Value, blocks: Value, perm: I
 
 
 def _space_to_depth(op: Draft, root: Node, x: Value, block: int, channels: Sequence[int]) -> dict[Value, Value]:
-    """The root's result is these channels of `SpaceToDepth(x)`. A convolution that reads it takes any order."""
+    """Replaces the root by these channels of `SpaceToDepth(x)`. A following `Conv` has its weights permuted instead."""
     deep = op.SpaceToDepth(x, blocksize=block)
     if channels == sorted(channels):
         return {root.output: deep}
@@ -90,7 +93,7 @@ def _space_to_depth(op: Draft, root: Node, x: Value, block: int, channels: Seque
 
 
 def _on_reordered(op: Draft, conv: Node, x: Value, channels: Sequence[int]) -> Value:
-    """The convolution of these channels of `x`, which are a permutation."""
+    """The convolution of `x[:, channels]`, for a permutation of the channels, as a convolution of `x` itself."""
     admission.check_effects(op, conv.output, admission.Effects(rounds=True))
     weights = folded(op.Gather(conv.operand(1), np.argsort(channels), axis=1))
     return op.rebuild(conv, x, weights, *conv.inputs[2:])
@@ -105,7 +108,10 @@ def fold_channel_order_into_conv(op: Draft, root: Node, x: Value, channels: Ints
 
 @pattern("Concat(Slice(x, ...), *others, axis=1)")
 def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]) -> dict[Value, Value] | None:
-    """Concat(x[:, :, i::b, j::b] for all i and j) = SpaceToDepth(x), with a Gather if they come in another order"""
+    """Concat(x[:, :, i::b, j::b] for all i and j) = SpaceToDepth(x), with a Gather if they come in another order
+
+    This is the first layer of YOLOv5. One pass over the image replaces a strided copy for each slice.
+    """
     b = round((len(others) + 1) ** 0.5)
     if b < 2 or b * b != len(root.inputs) or x.rank != 4:
         return None

@@ -1,4 +1,4 @@
-"""`MatMul`, `Gemm` and `Einsum`."""
+"""Brings matrix products to the form that takes the fewest nodes: `MatMul` or `Gemm`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def fuse_gemm(op: Draft, root: Node, product: Node, a: Value, b: Value, z: Value
     require(root.output.shape == product.output.shape, "the addend enlarges the result")
     shape = product.output.shape
     require(all(size in (1, full) for size, full in zip(z.shape[::-1], shape[::-1])), "the addend may not fit")
-    if z.const is not None and z.shape == (1, shape[1]):  # Not every converter takes a row for a vector.
+    if z.const is not None and z.shape == (1, shape[1]):  # Some converters need the bias as a vector.
         z = op.Reshape(z, [-1])
     return op.Gemm(a, b, z, **{**product.attrs, "beta": None})
 
@@ -59,7 +59,10 @@ def unflatten_product(
 
 @pattern("Einsum(a, b, equation=equation)", opset=12, rounds=True)
 def einsum_as_matmul(op: Draft, root: Node, a: Value, b: Value, equation: str) -> Value:
-    """Einsum("bij,bjk->bik", a, b) = a @ b, where the indices are in MatMul's order, or a constant can be put so"""
+    """Einsum("bij,bjk->bik", a, b) = a @ b, where no operand needs a transpose at run time
+
+    More runtimes have `MatMul`, and they fuse and quantize it.
+    """
     operands, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
     left, _, right = operands.partition(",")
     require(arrow and a.elem_type in IEEE_FLOATS, "the result is implicit, or not of floats")

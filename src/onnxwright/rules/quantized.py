@@ -1,4 +1,4 @@
-"""Around quantization. The `QuantizeLinear` and `DequantizeLinear` nodes themselves stay: runtimes look for them."""
+"""Rules for models that are already quantized. Their quantization nodes stay in place, since runtimes look for them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from onnxwright.ops.element_types import INTEGER_RANGES
 from onnxwright.rewrite import Const, Draft, Node, Value, pattern, require
 
 _NEAR = 0.25
-"""What is this close to the last step rounds to it, however the runtime divides."""
+"""A bound within this fraction of a step from the last integer rounds to that integer, however the runtime divides."""
 
 
 @pattern("QuantizeLinear(clamp := (Relu | Clip)(x, ...), scale, zero, ...)")
 def remove_clamp_before_quantize(op: Draft, root: Node, clamp: Node, x: Value, scale: Const, zero: Const) -> Value:
-    """QuantizeLinear(Clip(x)) = QuantizeLinear(x), where that saturates within the bounds"""
+    """QuantizeLinear(Clip(x)) = QuantizeLinear(x), where the quantizer's own range lies within the bounds"""
     step, origin = scalar(scale), scalar(zero)
     require(step is not None and origin is not None and 0 < step < inf, "there is not one positive scale")
     require(x.elem_type == scale.elem_type == TensorProto.FLOAT, "the division may be coarse")

@@ -1,4 +1,4 @@
-"""Views around other operators: element-wise ones, which work in any shape, and reductions, which have `keepdims`."""
+"""Removes views around element-wise operators, which work in any shape, and reductions, which have `keepdims`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAX_REGION = 16
 
 
 def _flipped(op: Draft, node: Node, shape: Shape) -> Value | None:
-    """The reduction with the other `keepdims`, if that has this shape."""
+    """The same reduction with the opposite `keepdims`, if its result then has this shape."""
     x = node.operand()
     axes, keeps = axes_reduced_by(op, node), not op.get(node, "keepdims")
     result = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes])

@@ -1,4 +1,4 @@
-"""Sequences whose items are known one by one need not exist."""
+"""Replaces a sequence by its tensors, where each of them is known before the model runs."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def resolve_sequence_at(op: Draft, root: Node, sequence: Value) -> dict[Value, V
     """SequenceAt(s, k) = the tensor that was put there, or an output of Split"""
     position, items = _position(root), _items(op, sequence)
     require(-len(items) <= position < len(items), "there is no such item")
-    # All readers go at once, and so share one `Split`.
+    # All readers are replaced at once, so that they share one `Split`.
     readers = (node for node in sequence.uses if node.op == "SequenceAt" and node.graph is root.graph)
     positions = {node.output: scalar(node.inputs[1]) for node in readers if node.inputs[1]}
     return {value: items[at] for value, at in positions.items() if at is not None and -len(items) <= at < len(items)}
@@ -75,7 +75,7 @@ def resolve_concat_from_sequence(op: Draft, sequence: Value, axis: int, stacks: 
     axes = [i for i, _ in fixed if stacks or i != axis]
     require(len(axes) == len(set(axes)), "the items do not fit together")
     if stacks:
-        # Each item takes an `Unsqueeze`, unless one view of the result does it for all.
+        # Each item would need an `Unsqueeze`, unless one view of the result adds the axis for all.
         shape = items[0].shape
         if axis < len(shape) and all(item.shape == shape for item in items):
             stacked = constant_view(op, op.Concat(*items, axis=axis), (*shape[:axis], len(items), *shape[axis:]))

@@ -1,4 +1,4 @@
-"""Products of one input with several weights, such as the queries, keys and values of attention, as one product."""
+"""Merges the products of one input with several weights, such as attention's queries, keys and values."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _is_sibling(node: Node, root: Node) -> bool:
 
 
 def _joined(op: Draft, operands: Sequence[Value | None], widths: Sequence[int]) -> Value | None:
-    """One operand for all the columns, from one for each product's. An omitted one counts as zeros."""
+    """Joins the products' biases, scales or zero points into one for all columns. An omitted one counts as zeros."""
     given = [value for value in operands if value]
     if len(set(operands)) == 1 and given[0].shape == ():
         return given[0]
@@ -42,7 +42,7 @@ def _joined(op: Draft, operands: Sequence[Value | None], widths: Sequence[int]) 
 
 
 def _merge_readers(op: Draft, whole: Value, ends: list[Value], widths: list[int]) -> tuple[Value, list[Value]] | None:
-    """If the same element-wise operator follows each piece: that on the whole, and the pieces that it stands for."""
+    """If one element-wise operator follows every product, applies it to `whole`. Also returns the values replaced."""
     readers = list(map(only_reader, ends))
     biases = [node if node and node.op == "Add" and (c := other_operand(node, end)) and c.const else None
               for node, end in zip(readers, ends)]  # fmt: skip
@@ -67,7 +67,7 @@ def _merge_readers(op: Draft, whole: Value, ends: list[Value], widths: list[int]
 
 
 def _following_ops(node: Node) -> list[str]:
-    """The operators that follow in a straight line. Sorting by it puts products that are treated alike side by side."""
+    """The next few operators after a node. Sorting by them puts products that are treated alike side by side."""
     ops: list[str] = []
     while len(ops) < 5 and node.outputs[0] and (reader := only_reader(node.output)):
         node = reader
@@ -76,7 +76,7 @@ def _following_ops(node: Node) -> list[str]:
 
 
 def _may_be_few_rows(op: Draft, x: Value) -> bool:
-    """A batch or a sequence may be short. A size that is computed, as from an image's height and width, seldom is."""
+    """A batch or a sequence may be short, but a size that is computed from an image's sides seldom is."""
     return all(
         count <= op.target.costs.few_rows and len(factors) <= 2 and not any(factor.operands for factor in factors)
         for factors, count in terms(product(x.shape[:-1]))
@@ -87,8 +87,8 @@ def _may_be_few_rows(op: Draft, x: Value) -> bool:
 def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Value, Value] | None:
     """x @ u + a, x @ v + b, x @ w + c = Split(x @ Concat(u, v, w) + Concat(a, b, c))
 
-    The `Split` copies the result, so a mere pair is merged only where its pieces become attention heads, and a short
-    sum only where the rows may be few.
+    One large product is faster than several small ones, but the `Split` copies its result. So just two products are
+    merged only if they become attention heads, and products with few terms only if they may have few rows.
     """
     if not 1 < len(x.uses) <= _MAX_READERS or not _is_sibling(root, root):
         return None

@@ -1,5 +1,7 @@
-"""Shape arithmetic. Inference knows the contents of the small tensors that hold sizes, as expressions. So how a graph
-computes them does not matter: a value is a constant, or the same as an earlier one, or computed anew in fewer nodes.
+"""Simplifies the arithmetic on shapes.
+
+Inference knows each size as a formula, however the graph computes it. So a size can be replaced by a constant or by an
+equal earlier value, or be computed again in fewer nodes.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from onnxwright.rewrite.sizes import Sizes
 
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max"})
 _MAX_STEPS = 64
-"""Where a size takes more operations in a row, the graph's sizes stay as they are computed."""
+"""If a size takes more operations in a row than this, the graph's sizes are not rebuilt."""
 
 
 def _is_known(value: Value) -> bool:
@@ -35,12 +37,12 @@ def _known_values(graph: Graph) -> list[Value]:
 
 
 def _is_forwarded(value: Value) -> bool:
-    """Whether it is an output that has only the `Identity` which it needs."""
+    """Whether the value is a graph output that is made by an `Identity`, which it needs in any case."""
     return value.is_output and value.producer is not None and value.producer.op == "Identity"
 
 
 def _still_read(replaced: dict[Value, Value] | dict[Value, None]) -> list[Value]:
-    """Those that some node reads which does not go itself. The others go with their readers."""
+    """The values that a surviving node reads. The others need no replacement, since their readers are replaced."""
 
     def goes(node: Node) -> bool:
         return bool(node.outputs) and all(value in replaced or not value.uses for value in node.outputs if value)
@@ -64,7 +66,7 @@ class _SizePass(GraphPass):
 
 
 class FoldKnownSizes(_SizePass):
-    """A size, or what is computed from sizes, is a constant where inference finds one."""
+    """A size, or a value computed from sizes, becomes a constant if it is the same in every run"""
 
     stage = Stage.MAIN
 
@@ -77,13 +79,13 @@ class FoldKnownSizes(_SizePass):
 
 
 class _EarliestValues(dict[tuple[Graph, Type], Value]):
-    """The earliest value of each graph with these contents. It may have changed or gone since, so a hit is checked."""
+    """The earliest value of each graph with given contents. An entry may be outdated, so it is checked before use."""
 
     def __init__(self, op: Draft) -> None:
         super().__init__()
 
     def outside(self, graph: Graph, known: Type) -> Value | None:
-        """One that an enclosing graph has computed by the time that this one runs."""
+        """Such a value that an enclosing graph computes before this graph runs."""
         for owner in filter(None, [scope.owner for scope in graph.scopes()]):
             value = self.get((owner.graph, known))
             node = value.producer if value and value.alive and value.type is known else None
@@ -93,7 +95,7 @@ class _EarliestValues(dict[tuple[Graph, Type], Value]):
 
 
 class ShareEqualSizes(_SizePass):
-    """Values with the same expressions are one value, in whichever layer they are computed."""
+    """Tensors of sizes that have the same formulas become one, even if different layers compute them"""
 
     stage = Stage.MAIN
 
@@ -106,7 +108,7 @@ class ShareEqualSizes(_SizePass):
 
 
 class RebuildSizes(_SizePass):
-    """The sizes that operators need are read from few shapes and joined directly, where that takes fewer nodes."""
+    """Tensors of sizes are computed again from as few shapes as possible, where that takes fewer nodes"""
 
     stage = Stage.LATE
 
@@ -126,7 +128,7 @@ class RebuildSizes(_SizePass):
 
 
 def _can_be_rebuilt(value: Value) -> bool:
-    """Whether it is a scalar or vector of sizes that its node reads, moves, or does one integer operation on."""
+    """Whether the value is a scalar or vector of sizes, made by `Shape`, by a move, or by one integer operation."""
     node = value.producer
     if node is None or value.type.elem_type not in INDEX_TYPES or value.rank > 1:
         return False
@@ -148,7 +150,7 @@ def _known_operands(node: Node) -> list[Value]:
 
 
 class _Rebuilder(Sizes):
-    """A size that no tensor has is computed as the graph first did, but in the rank that is needed."""
+    """Makes tensors of sizes. A size that is in no tensor's shape is computed as the graph first computed it."""
 
     def __init__(self, op: Draft, old: dict[Value, None]) -> None:
         super().__init__(op, [value for scope in reversed(list(op.graph.scopes())) for value in scope.inputs])

@@ -1,4 +1,4 @@
-"""`Slice`, and `Pad`, which is its inverse."""
+"""Removes and merges `Slice` and `Pad` nodes."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _constant_bound(op: Draft, bound: Dim | None, size: Dim) -> int:
 def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
     """Slice(Slice(x)) = Slice(x)
 
-    The elements are then copied once, and the inner slice goes with its last reader.
+    The elements are then copied once. The inner slice is removed when nothing else reads it.
     """
     first, second = cuts_of(op, inner), cuts_of(op, root)
     if not all(cut.is_constant for cut in (*first.values(), *second.values())):
@@ -70,7 +70,7 @@ def merge_slices(op: Draft, root: Node, inner: Node, x: Value) -> Value:
 
 
 def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
-    """One copy of the data less, for one `Concat` of bounds, which the layers of a deep model share."""
+    """Merges slices with computed bounds. That saves a copy of the data, and adds a `Concat` that all layers share."""
     require(len(nodes[0].output.uses) == 1, "the first slice has another consumer")
     axes: list[int] = []
     steps: list[int] = []
@@ -86,16 +86,16 @@ def _join_computed(op: Draft, x: Value, *nodes: Node) -> Value:
 
 
 def _first_slices(op: Draft) -> dict[tuple[Value, Graph], Node]:
-    """Of the slices of a value in a graph, the one that was looked at first."""
+    """For each value and graph, the first of its slices that the pattern was tried on."""
     return {}
 
 
 @pattern("Slice(x, ...)", stage=Stage.LATE)
 def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | None:
-    """Slices that share out one axis among them = Split"""
+    """Slices that together cover one axis of a tensor, without overlap = the pieces of one Split"""
     if len(x.uses) < 2 or x.type.values is not None or x.const:
         return None
-    # One of them acts for all, which keeps many slices linear.
+    # The pattern runs on only one of the slices, so that many of them take linear time.
     firsts = op.state(_first_slices)
     first = firsts.get((x, root.graph))
     if first is not None and first is not root and first.alive:
@@ -114,7 +114,7 @@ def slices_to_split(op: Draft, root: Node, x: Value) -> dict[Value, Value] | Non
 
 
 def _finest_cover(spans: Iterable[range], size: int) -> list[range]:
-    """The most spans that follow each other from 0 to `size`, or none."""
+    """The longest chain of spans that follow each other from 0 to `size`, or an empty list if there is no chain."""
     counts, last = {0: 0}, {}
     for span in sorted(spans, key=lambda span: span.start):
         if counts.get(span.start, -1) >= counts.get(span.stop, 0):
@@ -146,7 +146,7 @@ def merge_pads(op: Draft, root: Node, inner: Node, x: Value) -> Value:
 
 @pattern("Slice(inner := Pad(x, ...), ...)", shared=True)
 def remove_sliced_padding(op: Draft, root: Node, inner: Node, x: Value) -> Value | None:
-    """Slice(Pad(x)) = x, where it takes just what was padded"""
+    """Slice(Pad(x)) = x, where the Slice removes exactly the padding"""
     if root.output.shape != x.shape:
         return None
     margins, cuts = margins_of(op, inner, x.shape), cuts_of(op, root)

@@ -1,4 +1,4 @@
-"""The pieces of a `Split`, such as queries, keys and values: what happens to each alike happens once, before it."""
+"""Rules around `Split`. What is done to each piece alike, as to queries, keys and values, is done once before it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _MAX_READERS = 16
 
 @pattern("Split(x, ..., axis=axis)")
 def split_to_slice(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """A Split of which one piece is read = Slice"""
+    """A Split of which one piece is read = Slice
+
+    The pieces that nothing reads are no longer copied.
+    """
     pieces = [piece for piece in root.outputs if piece]
     read = [index for index, piece in enumerate(pieces) if piece.uses]
     if len(read) != 1 or len(pieces) != len(root.outputs):
@@ -49,7 +52,7 @@ def view_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value,
 
 @pattern("Gather(x, 0, axis=axis)", stage=Stage.LATE)
 def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """x[0], x[1], x[2] = a Split of the view that joins their axis with the next"""
+    """x[0], x[1], x[2] = the pieces of one Split, of a view that merges this axis with the next"""
     if len(x.uses) < 2 or x.type.values is not None or root.output.rank != x.rank - 1 or axis == x.rank - 1:
         return None
     count, size = x.shape[axis : axis + 2]
@@ -70,7 +73,7 @@ def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, 
 
 
 def _pieces(split: Node, axis: int) -> tuple[list[Value], list[int]]:
-    """The outputs and their sizes."""
+    """The outputs of a `Split` and their sizes along the axis. Declines unless all those sizes are fixed."""
     pieces = [piece for piece in split.outputs if piece]
     sizes = [size for piece in pieces if isinstance(size := piece.shape[axis], int) and size]
     require(len(sizes) == len(split.outputs) > 1, "a piece is omitted, empty or of unknown size")
@@ -87,7 +90,7 @@ def _readers(split: Node, op_type: str) -> list[Node]:
 
 
 def _as_heads(op: Draft, piece: Value | None, axis: int) -> tuple[Value, list[int]] | None:
-    """The `Reshape` that adds an axis to the piece, perhaps after a `Transpose`, and the order of the axes in it."""
+    """The piece after a `Reshape`, and perhaps a `Transpose`, has cut it into heads, and the order of its axes."""
     node = piece and only_reader(piece)
     if piece is None or node is None:
         return None
@@ -127,7 +130,8 @@ def reshape_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Val
 def transpose_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
     """Transpose(piece) for each piece of Split(x) = Split(Transpose(x))
 
-    Keys may also swap their last two axes. That stays behind, for the runtime to merge with its neighbours.
+    Attention's keys may also have their last two axes swapped. That swap stays after the `Split`, where runtimes merge
+    it into the next `MatMul`.
     """
     transposes = _readers(root, "Transpose")
     if not transposes:
@@ -150,7 +154,7 @@ def transpose_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[V
 def split_among_heads(
     op: Draft, root: Node, packed: Value, x: Value, perm: Ints, axis: int
 ) -> dict[Value, Value] | None:
-    """Squeeze(piece) for each of an axis of 3 = Split of an axis of 3 * heads, which needs no Squeeze"""
+    """Splitting an axis of size 3 and squeezing each piece = splitting an axis of 3 * heads, with no Squeeze"""
     results = [node.output for node in _readers(root, "Squeeze")]
     outer, shape = perm[axis], packed.shape
     if not results or outer + 1 == len(shape) or shape[outer] != len(results):
@@ -168,7 +172,7 @@ def split_among_heads(
 
 
 def _is_independent_along(op: Draft, node: Node, axis: int, twins: dict[Value, Value]) -> bool:
-    """Whether the node treats each position along the axis alike and by itself."""
+    """Whether the node treats all positions along the axis alike, and each one without regard to the others."""
     rank = next(iter(twins)).rank
     if any(value is None or value.type.shape is None or value.rank != rank for value in node.outputs):
         return False
@@ -182,7 +186,7 @@ def _is_independent_along(op: Draft, node: Node, axis: int, twins: dict[Value, V
 
 
 def _twin_nodes(op: Draft, twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
-    """The nodes that do to one value what others do to its twin, in order. `twins` gains their outputs."""
+    """Pairs the nodes on one piece with equal nodes on the other, in order. Their outputs are added to `twins`."""
     nodes: dict[Node, Node] = {}
     values = list(twins)
     for value in values:
@@ -200,7 +204,10 @@ def _twin_nodes(op: Draft, twins: dict[Value, Value], axis: int) -> dict[Node, N
 
 @pattern("Split(x, ..., axis=axis)", opset=7, rounds=True, stage=Stage.LATE)
 def compute_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, Value] | None:
-    """f(a), f(b) for neighbouring pieces = Split(f(a and b in one piece)), as in the rotation of queries and keys"""
+    """f(a), f(b) for two adjacent pieces of a Split = Split(f(both pieces as one))
+
+    This halves the nodes of the rotary embedding, which treats queries and keys alike.
+    """
     for index, (first, second) in enumerate(pairwise(root.outputs)):
         if not first or not second or len(first.uses) != len(second.uses):
             continue
@@ -230,7 +237,7 @@ def compute_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Val
 
 
 def _can_precede(node: Node, split: Node) -> bool:
-    """Whether it can run before the split, as far as a short search upstream can tell."""
+    """Whether the node can run before the split, as far as a short search upstream can tell."""
     pending = [node]
     for node in pending:
         if node is split or len(pending) > 4 * _MAX_READERS:

@@ -1,4 +1,4 @@
-"""A weight that a model holds twice, such as an embedding table that is also the last product, is stored once."""
+"""Stores once a weight that the model holds twice, such as an embedding table that is also the last layer's matrix."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ from onnxwright.rewrite import Const, Draft, Node, Stage, pattern
 from onnxwright.rewrite.views import viewed
 
 _MOST_CANDIDATES = 8
-"""Of the weights with the same corners, such as pruned ones, each is compared with this many."""
+"""A weight is compared with at most this many others. Many pruned weights have the same first and last elements."""
 
 
 class StoreWeightsOnce:
-    """A weight that is the transpose or a view of another, or that another branch holds too, is read from that one"""
+    """A weight that is a transpose, a view or a copy of another weight is read from that one
+
+    This adds a few nodes, and makes the file smaller by the size of the weight.
+    """
 
     name = "StoreWeightsOnce"
     stage = Stage.MAIN  # Before a pattern scales one of the two, or joins it to a third.
@@ -31,7 +34,7 @@ class StoreWeightsOnce:
         weights = op.state(_Weights)
         for value in [value for graph in builder.graph.walk() for value in graph.constants]:
             for other in weights.candidates(value):
-                # A Gemm takes a transposed weight with no node more, and a MatMul with few.
+                # Keep the weight that a MatMul reads: a Gemm takes a transposed weight at no cost.
                 for kept, copy in sorted([(other, value), (value, other)], key=lambda pair: _has_matmul(pair[1])):
                     if kept.alive and copy.alive:
                         with suppress(Declined):
@@ -56,7 +59,7 @@ def _has_matmul(weight: Value) -> bool:
 
 
 def _as_form_of(op: Draft, weight: Value, copy: Value) -> Value:
-    """What stands for the copy. Declines unless it has the same elements, in a form that costs its readers no time."""
+    """The weight, transposed or reshaped to replace `copy`. Declines if they differ, or a reader would get slower."""
     ours, theirs, readers = weight.tensor, copy.tensor, {node.op for node in copy.uses}
     if ours.shape == theirs.shape and readers.isdisjoint(CHANNELS_FIRST) and same_contents(ours, theirs):
         return weight
@@ -71,7 +74,7 @@ def _as_form_of(op: Draft, weight: Value, copy: Value) -> Value:
 
 
 class _Weights:
-    """The large float constants that were looked at. One is sampled only if another has its type and size."""
+    """Groups the large float constants that may be equal. One is read only if another has its type and size."""
 
     def __init__(self, op: Draft) -> None:
         self._seen: set[Value] = set()

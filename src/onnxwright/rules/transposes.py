@@ -1,4 +1,4 @@
-"""Transposes beside each other, beside views and beside matrix products. `onnxwright.layout` treats whole regions."""
+"""Local rules for transposes next to transposes, views and products. `ChooseAxisOrder` treats whole regions."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ from onnxwright.rewrite.views import constant_view, runtime_view
 _MOVE = any_of({"Transpose", *VIEWS})
 _LONGEST_CHAIN = 6
 _HIGHEST_RANK = 6
-"""Of a transpose that has more axes than those it replaces. Some runtimes stop there."""
+"""A new transpose may have more axes than those it replaces, but no more than this, where some runtimes stop."""
 
 _Move: TypeAlias = tuple[Shape, Perm]
 """A transpose, with the shape of its operand."""
 _Cost: TypeAlias = tuple[int, int]
-"""Transposes, and nodes."""
+"""The number of transposes, and the number of all nodes."""
 
 
 @pattern("Transpose(Transpose(x, perm=p), perm=q)", shared=True)
 def merge_transposes(op: Draft, x: Value, p: Ints, q: Ints) -> Value:
     """Transpose(Transpose(x, p), q) = Transpose(x, p[q])
 
-    The elements are then copied once, and the inner transpose goes with its last reader.
+    The elements are then copied once. The inner transpose is removed when nothing else reads it.
     """
     return op.Transpose(x, perm=[p[axis] for axis in q])
 
@@ -108,7 +108,7 @@ def _build(op: Draft, x: Value, form: _Move | None, chain: list[Node]) -> Value 
 
 
 def _view(op: Draft, x: Value, shape: Shape, *nearby: Node) -> Value | None:
-    """One node or none: its target is constant, or one that a `Reshape` nearby has."""
+    """`x` in this shape by at most one node, whose target is a constant or is taken from a `Reshape` nearby."""
     if viewed := constant_view(op, x, shape):
         return viewed
     for node in nearby:

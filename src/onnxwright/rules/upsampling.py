@@ -1,4 +1,4 @@
-"""Work on each element is done where there are fewer: before an upsampling."""
+"""Moves work on single pixels to before an upsampling, where there are fewer of them."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from onnxwright.ops.traits import ACTIVATIONS, TRANSCENDENTAL, any_of
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
 
 _FUNCTIONS = any_of((ACTIVATIONS | TRANSCENDENTAL) - {"PRelu"})
-"""Those that treat all channels alike."""
+"""The element-wise functions that treat all channels alike."""
 _REPEATED = 'repeated := Resize(x, ..., mode="nearest")'
 
 
 def _swapped(op: Draft, outer: Node, inner: Node, x: Value) -> Value:
-    """`inner(outer(x))`. A vectorized kernel may round an element differently in another place."""
+    """Applies the two nodes in the opposite order. A vectorized kernel may then round an element differently."""
     return op.rebuild(inner, op.rebuild(outer, x, *outer.inputs[1:]), *inner.inputs[1:])
 
 
 def _require_upsampling(op: Draft, resize: Node) -> None:
-    """Only then is each element of the result a copy of one in the same channel."""
+    """Declines unless the `Resize` only repeats pixels within each channel, by constant factors."""
     scales = resize.input(1 if op.opset == 10 else 2)
     factors = (scales and elements(scales)) or ()
     require("axes" not in resize.attrs and factors[:2] == (1, 1) and min(factors) >= 1, "it is no fixed upsampling")
@@ -27,14 +27,20 @@ def _require_upsampling(op: Draft, resize: Node) -> None:
 
 @pattern(f"{_FUNCTIONS}({_REPEATED}, ...)", opset=10, rounds=True, stage=Stage.LATE)
 def activate_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value) -> Value:
-    """f(Resize(x)) = Resize(f(x)), where elements are only repeated"""
+    """f(Resize(x)) = Resize(f(x)) for an activation f, where the Resize only repeats pixels
+
+    Where each side is doubled, f then runs on a quarter of the pixels.
+    """
     _require_upsampling(op, repeated)
     return _swapped(op, root, repeated, x)
 
 
 @pattern(f"Conv({_REPEATED}, w, ...)", opset=10, rounds=True, stage=Stage.LATE)
 def convolve_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value, w: Const) -> Value:
-    """Conv(Resize(x), w) = Resize(Conv(x, w)), where elements are only repeated and the kernel has one tap"""
+    """Conv(Resize(x), w) = Resize(Conv(x, w)) for a 1x1 convolution, where the Resize only repeats pixels
+
+    Where each side is doubled, the convolution then runs on a quarter of the pixels.
+    """
     require({*w.shape[2:], *root.attrs.get("strides", ())} == {1}, "the convolution is not pointwise")
     require(not any(root.attrs.get("pads", ())), "the convolution pads")
     require(op.proves_ge(2 * x.shape[1], w.shape[0]), "there would be many more channels to repeat")

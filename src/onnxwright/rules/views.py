@@ -7,7 +7,7 @@ from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
 from onnxwright.rewrite.views import constant_target, constant_view, runtime_view, viewed
 
 VIEW = any_of(VIEWS)
-"""For a match."""
+"""Matches any view."""
 
 
 @pattern(f"{VIEW}(x, ...)")
@@ -20,7 +20,7 @@ def remove_view(op: Draft, root: Node, x: Value) -> Value | None:
 def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
     """view(view(x)) = view(x)
 
-    Only the last shape matters. The inner view goes with its last reader.
+    Only the last shape matters. The inner view is removed when nothing else reads it.
     """
     shape = root.output.shape
     if merged := constant_view(op, x, shape):
@@ -28,7 +28,7 @@ def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
     target = root.input(1) if root.op == "Reshape" else None
     if target is not None and target.type.values == shape:
         return runtime_view(op, x, shape, target)
-    # New sizes take a node, which the layers of a deep model share, and the old ones may go.
+    # Computing the new target takes a node, but all layers share it, and the old targets may become unused.
     assert inner.producer is not None
     old_targets = [node.inputs[1] for node in (root, inner.producer) if node.op == "Reshape"]
     require(len(inner.uses) == 1 and any(v and v.const is None for v in old_targets), "it would need sizes at run time")
@@ -39,7 +39,8 @@ def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
 def count_axes_from_front(op: Draft, root: Node, x: Value, axes: Ints) -> Value | None:
     """Unsqueeze(x, axes=[-1]) = Unsqueeze(x, axes=[rank]) before opset 11; likewise Squeeze
 
-    Exporters wrote such axes and runtimes take them, but ONNX's checker skips them and then refuses true shapes.
+    Old exporters wrote negative axes, which runtimes accept. ONNX's checker ignores them, and then rejects the model's
+    correct shapes.
     """
     return op.rebuild(root, x, axes=axes) if op.opset < 11 and axes != root.attrs["axes"] else None
 

@@ -36,7 +36,7 @@ def shaken(model: ModelProto, least_error: float = 0.0) -> ModelProto:
 
 
 def _forget_sizes(graph: GraphProto) -> None:
-    """The runtime shares buffers by the declared sizes, so one that the model survives could still stop its copy."""
+    """Clears the declared sizes. The runtime plans buffers by them, so a wrong one could break the copy alone."""
     for declared in (*graph.input, *graph.value_info, *graph.output):
         for size in declared.type.tensor_type.shape.dim:
             size.Clear()
@@ -102,7 +102,7 @@ class _Shaker:
         return max(ERRORS[elem_type], self._least_error)
 
     def _noise(self, like: str, elem_type: int, around: float) -> str:
-        """A tensor of the same shape, whose elements are one error above or below a number, by the toss of a coin."""
+        """A tensor shaped like `like`, whose elements lie one error above or below `around`, at random."""
         seed, half = next(self._numbers) * 7919, self._constant(0.5, TensorProto.FLOAT)
         if self._opset < 12:
             coins = self._add(

@@ -65,7 +65,7 @@ def attention_axes(call: Call, output: Shape) -> Axes:
 
 
 def _by_head(x: Array, heads: int) -> Array:
-    """As (batch, head, position, feature)."""
+    """Views a tensor as (batch, head, position, feature)."""
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 

@@ -32,7 +32,7 @@ def _listed(call: Call, *names: str) -> tuple[str, int]:
 
 
 def _rows(call: Call) -> Dim:
-    """Of a matrix of samples. Runtimes and the specification disagree on other ranks."""
+    """The number of samples in a matrix. For other ranks, runtimes and the specification disagree."""
     shape = call.shape()
     if len(shape) != 2:
         raise Unknown
@@ -96,6 +96,6 @@ def infer_classify(call: Call) -> list[Type]:
 
 @kernel("ai.onnx.ml::ZipMap")
 def zip_map(x: Array, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()) -> Any:
-    """scikit-learn's classifiers end in it: a dictionary from label to probability for each row."""
+    """Gives a dictionary from label to probability for each row, as the last node of scikit-learn's classifiers."""
     labels = classlabels_int64s or classlabels_strings
     return [dict(zip(labels, row, strict=True)) for row in x.reshape(-1, x.shape[-1]).tolist()]

@@ -36,13 +36,13 @@ declare("DeformConv", CHANNELS_FIRST)
 
 
 BUFFER_ELEMENTS = 1 << 17
-"""Unfolded at once: they are still in the cache when the product reads them."""
+"""So many elements are unfolded at once, which keeps them in the cache until the product reads them."""
 
 MIN_COLUMNS = 512
-"""BLAS repacks the weights for each product, which only this many positions pay for."""
+"""BLAS repacks the weights for each product, so a product should cover at least this many positions."""
 
 _MAX_BAND = 128
-"""Past this, the zeros of a band matrix cost more than unfolding does."""
+"""In a larger band matrix, multiplying the zeros costs more than unfolding the image does."""
 
 _MAX_NARROW = 32
 """Up to this many output channels, unfolding takes about as long as the product."""
@@ -192,8 +192,10 @@ def _unfolded(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> 
 
 
 def _stacked(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> None:
-    """For few output channels: the first axis is not unfolded. Each row of the window makes its own channels instead,
-    which are added to the result at that row's offset."""
+    """A convolution with few output channels, which does not unfold the first spatial axis.
+
+    Each row of the window is treated as a convolution of its own, whose result is added at that row's offset.
+    """
     first, line = axes[0], prod(result.shape[2:])
     weights = np.moveaxis(w, 2, 0).reshape(first.size * len(w), -1)
     rows = -(-max(2 * BUFFER_ELEMENTS // max(weights.shape), MIN_COLUMNS) // line)
@@ -256,7 +258,7 @@ def _banded(image: Array, w: Array, axes: list[WindowAxis], result: Array) -> No
 
 @kernel("ConvInteger")
 def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **window: Any) -> Array:
-    """In float64, where these sums are exact."""
+    """Computes in float64, in which these sums are exact."""
     w_zero = None if w_zero is None else w_zero.reshape(-1, *[1] * (w.ndim - 1))
     x, w = centred(x, x_zero, np.float64), centred(w, w_zero, np.float64)
     return conv(x, w, **window).astype(np.int32)

@@ -128,7 +128,7 @@ def _span(call: Call, size: Dim, start: Dim | None, end: Dim | None, step: Any) 
     call.is_contested |= isinstance(size, int)
     first = call.minimum(call.maximum(_position(call, start, size), 0), size - 1)
     if end in NO_END:
-        # onnxruntime takes everything, and the specification nothing. So a number will be disputed, and left open.
+        # onnxruntime takes everything here, and the specification nothing. Inference then leaves the size open.
         count = dims.ceil_div(first + 1, -step)
         return None, count if isinstance(count, int) and isinstance(size, int) else call.fresh()
     last = call.maximum(_position(call, end, size), -1)

@@ -31,7 +31,7 @@ became_inputs("Split", split=(1, 13))
 
 
 _MAX_OPEN_PARTS = 10
-"""Where the shapes that differ off the axis have more unknown parts than this, the result is not worth a formula."""
+"""If the inputs' sizes on another axis differ by formulas longer than this, the result gets a new symbol."""
 
 
 # Shapes and axes
@@ -68,7 +68,7 @@ def concatenated(call: Call, parts: list[Type], axis: int) -> Type:
 
 
 def _sizes_off_axis(call: Call, shapes: list[Shape], axis: int) -> Shape:
-    """The sizes off the axis. onnxruntime checks only inputs that have elements, and follows the first if none has."""
+    """The sizes on the other axes. onnxruntime checks only inputs that have elements, or else takes the first."""
     first = shapes[0]
     others = [i for i in range(len(first)) if i != axis]
     live = [shape for shape in shapes if 0 not in shape]
@@ -88,7 +88,7 @@ def _sizes_off_axis(call: Call, shapes: list[Shape], axis: int) -> Shape:
 
 
 def _size_off_axis(call: Call, first: Shape, live: list[Shape], i: int) -> Dim:
-    """That of any input that has elements, or else that of the first."""
+    """The size on axis `i` of any input that has elements, or else that of the first input."""
     if all(shape[i] == first[i] for shape in live):
         return first[i]
     if sum(size.length for shape in live for size in shape if not isinstance(size, int)) > _MAX_OPEN_PARTS:

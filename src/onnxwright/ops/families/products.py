@@ -37,7 +37,7 @@ def infer_mat_mul(call: Call) -> Type:
 
 
 def _factor_axes(call: Call, output: Shape, right: int) -> dict[int, Destinations]:
-    """Those of the first input, and of the one by which it is multiplied. Neither may be a vector."""
+    """Where the axes of a product's two factors go in the output. Neither factor may be a vector."""
     if len(call.shape(0)) < 2 or len(call.shape(right)) < 2:
         raise Unknown
     a, b = aligned(call, output, 0, right).values()

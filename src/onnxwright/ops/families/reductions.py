@@ -82,7 +82,7 @@ def infer_reduction(call: Call) -> Type:
 
 
 def _fold(call: Call, op: str, x: Type) -> Any:
-    """Overflow, and what a runtime does about it, are kept out: it may sum in a wider type or in doubles."""
+    """Reduces small contents. Results that may overflow are left unknown, since runtimes differ on those."""
     assert x.values
     total = reduce(lambda a, b: scalars.compute(call, op, INT64, a, b), x.values)
     if any(isinstance(value, int) and abs(value) >= 2**31 for value in (*x.values, total)):

@@ -110,7 +110,7 @@ def _remaining_beside_zeros(call: Call, source: Shape, divisors: list[Dim]) -> D
 
 
 def _remaining(call: Call, source: Shape, divisors: list[Dim]) -> Dim:
-    """The element count over positive sizes that divide it."""
+    """The size that a -1 stands for: the element count divided by the other sizes, which are positive."""
     factors, rest = _cancel(source, divisors)
     count, divisor = dims.product(factors), dims.product(rest)
     quotient = dims.exact_div(count, divisor)

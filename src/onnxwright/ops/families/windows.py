@@ -82,6 +82,6 @@ def windows(
 
 
 def fixed_windows(call: Call, kernel: Shape) -> dict[int, Window]:
-    """By axis, where the attributes alone say where each window lies."""
+    """The window along each axis, if the attributes alone decide where each window lies."""
     is_plain = not (pads_to_same(call) or call.attrs.get("ceil_mode"))
     return dict(enumerate(read_windows(call, kernel), 2)) if is_plain else {}

@@ -14,7 +14,7 @@ _OPSET = 21
 
 
 def derive(op: str, *inputs: Tensor | Array | Sequence[int] | float, **attrs: Any) -> Tensor:
-    """An operator's result. A Python number is a float32, and a list holds sizes or axes."""
+    """A recipe for an operator's result. A Python number is taken as a float32, and a list as sizes or axes."""
 
     def as_tensor(given: Tensor | Array | Sequence[int] | float) -> Tensor:
         if isinstance(given, Tensor):
@@ -42,6 +42,6 @@ def transpose(tensor: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def pad_rows(matrix: Tensor, multiple: int) -> Tensor:
-    """With rows of zeros at the end, up to a multiple of this many."""
+    """Appends rows of zeros until the number of rows is a multiple of `multiple`."""
     missing = -matrix.shape[0] % multiple
     return derive("Pad", matrix, [0, 0, missing, 0]) if missing else matrix

@@ -1,8 +1,8 @@
-"""Reading any part of a large tensor in bounded memory.
+"""Reads any part of a large tensor in bounded memory.
 
-A part is a box: a range of each axis. A computed tensor turns a box of its own into boxes of its inputs, down to the
-stored tensors, which can be read by rows only. So each tensor has a grain, the axis along which its stored rows run,
-and a box is filled in thin pieces across that axis.
+A part is a *box*, which is a range of each axis. A computed tensor turns a box of its own into boxes of its inputs,
+down to the stored tensors, which can only be read by rows. A tensor's *grain* is the axis that counts those stored
+rows. A box is filled in thin pieces along the grain, so that each stored row is read once.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ from onnxwright.ir import Array, Tensor, dtype_of
 Box: TypeAlias = tuple[range, ...]
 
 PIECE_BYTES = 1 << 20
-"""What is computed at once: it stays in the processor's cache from one operator to the next."""
+"""The size that is computed at once. It stays in the processor's cache from one operator to the next."""
 
 BLOCK_BYTES = 4 << 20
-"""What is handed out at once."""
+"""The size that is returned to a caller at once."""
 
 PASS_BYTES = 80 << 20
-"""What is gathered in one pass over the stored rows, when the result runs across them."""
+"""The size that is gathered in one pass over the stored rows, when each row of the result needs all of them."""
 
 
 class Computed(Tensor):
@@ -85,7 +85,7 @@ def cut(box: Box, limit: int, first: int = 0) -> Iterator[Box]:
 
 
 class BoxReader:
-    """Reads boxes, and remembers the last of each tensor for as long as every piece uses it.
+    """Reads boxes, and keeps the last box of each tensor for as long as each new piece uses it.
 
     So an input that several operators share is computed once for a piece, and one that all pieces share only once.
     """
@@ -103,7 +103,7 @@ class BoxReader:
         return result
 
     def read(self, tensor: Tensor, box: Box, ahead: bool = False) -> Array:
-        """With `ahead`, what follows the box is gathered in the same pass, for a caller that cuts across the grain."""
+        """With `ahead`, the following boxes are loaded too, for a caller whose boxes each need all stored rows."""
         if not all(box):
             return np.empty(extents(box), dtype_of(tensor.elem_type))
         held = self._current.pop(tensor, None) or self._previous.pop(tensor, None)

@@ -28,10 +28,12 @@ MAX_PARAMETER_BYTES = 8 << 20
 """Indices and the like are read to be checked, up to this size."""
 
 MAX_MULTIPLICATIONS = 1 << 37
-"""Some seconds of BLAS."""
+"""A larger product would take BLAS more than a few seconds, and is not folded."""
 
 
 class ConstantCall(NamedTuple):
+    """An operator on constant inputs, with its kernel, and the index of the output that is wanted."""
+
     op: str
     attrs: Attributes
     opset: int
@@ -62,6 +64,8 @@ class ConstantCall(NamedTuple):
 
 
 class Method(NamedTuple):
+    """The type, shape and grain of a result, and the function that computes any box of it."""
+
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     grain: int
@@ -151,7 +155,7 @@ def reshape(call: ConstantCall) -> Method:
     x, view = call.inputs[0], call.dry_run()
     groups = _groups(x.shape, view.shape)
     before, after = next((pair for pair in groups if pair[0].start <= grain(x) < pair[0].stop), groups[0])
-    # A grain that is merged into an axis before it is no axis of the result.
+    # If the grain is merged into an earlier axis, the result has no axis that follows the stored rows.
     buried = grain(x) > before.start + leading_axis(x.shape[before])
     main = leading_axis(view.shape) if buried else after.start + leading_axis(view.shape[after])
 
@@ -215,7 +219,7 @@ def _take(x: Tensor, picks: Sequence[range | Array], reader: BoxReader) -> Array
 
 
 def _selection(x: Tensor, picks: Sequence[range | Array], fill: Any = None) -> Method:
-    """Each axis of the result lists positions in `x`. With `fill`, -1 at either end stands for that value."""
+    """A result that takes the listed positions of `x` on each axis. With `fill`, a position of -1 gives that value."""
 
     def compute(box: Box, reader: BoxReader) -> Array:
         parts = [at[part.start : part.stop] for at, part in zip(picks, box)]

@@ -1,4 +1,4 @@
-"""Finds weights that hold the same elements in different forms: samples suggest a pair, and streaming proves it."""
+"""Finds equal weights with little reading: a few samples suggest a pair, and a streaming comparison proves it."""
 
 from __future__ import annotations
 

@@ -17,14 +17,14 @@ from onnxwright.ops.recipes.blocks import Box, BoxReader, Computed, cut, leading
 from onnxwright.ops.recipes.blockwise import METHODS, ConstantCall, Method
 
 MODEST_BYTES = 16 << 10
-"""Up to this size, computing a tensor and keeping it is cheaper than planning to."""
+"""Up to this size, it is cheaper to compute a tensor and keep it than to make a recipe for it."""
 
 MAX_WHOLE_BYTES = 32 << 20
-"""For the inputs, and for the result, of an operator that cannot work in blocks."""
+"""The limit on the inputs, and on the result, of an operator that cannot work in blocks."""
 
 MAX_DEPTH = 32
 MAX_STEPS = 512
-"""For the operators in a recipe, where a shared one counts once for each path to it. That bounds recomputation."""
+"""The most operators in a recipe. A shared one counts once for each path to it, which bounds recomputation."""
 
 KERNEL_ERRORS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 """What NumPy raises on inputs that make no sense."""
@@ -129,7 +129,7 @@ class Recipe(Computed):
 
 
 def _at_once(call: ConstantCall) -> Method:
-    """For any operator on inputs of limited size. A trial run gives the shape, and shows that the kernel succeeds."""
+    """The method for any operator on small enough inputs. A trial run gives the shape, and shows that it succeeds."""
     if sum([tensor.nbytes for tensor in call.inputs if tensor is not None]) > MAX_WHOLE_BYTES:
         raise LimitError(f"the inputs of {call.op} are too large to compute it in one piece")
     if _growth(call) * blocks.item_size(call.inputs[-1 if call.op == "OneHot" else 0]) > MAX_WHOLE_BYTES:

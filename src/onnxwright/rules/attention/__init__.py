@@ -1,1 +1,1 @@
-"""Attention and rotary embeddings: less work at any opset, and one node each from opset 23 on."""
+"""Rules for attention and rotary embeddings. Some save work at any opset, and others fuse them from opset 23 on."""

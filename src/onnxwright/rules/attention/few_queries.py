@@ -1,8 +1,8 @@
-"""Attention with very few queries, as in a classifier's last layer: the queries are projected, and not all the keys.
+"""Reorders the products of attention that has very few queries, as in a classifier's last layer.
 
-The scores `q @ (x @ K)ᵀ` are also `(q @ Kᵀ) @ xᵀ`, and the result `p @ (x @ V)` is also `(p @ x) @ V`. The weights then
-meet one row for each head, in place of one for each token. A bias is one more row of the weights, for a column of ones
-that is added to x.
+The scores `q @ (x @ K)ᵀ` equal `(q @ Kᵀ) @ xᵀ`, and the result `p @ (x @ V)` equals `(p @ x) @ V`. In the second forms
+the weights K and V multiply one row for each head, and not one for each token. A bias becomes one more row of the
+weights, and x gets a column of ones to match.
 """
 
 from __future__ import annotations
@@ -30,19 +30,22 @@ _HEADS_FIRST = (1, 0, 2, 3)
 
 
 class _Projection(NamedTuple):
-    """Keys or values that are `x @ weights + bias`, dealt out to heads."""
+    """Keys or values that are computed as `x @ weights + bias`, and then split into heads."""
 
     tokens: Value
     """x as [batch, 1, length, width], with the column of ones if there is a bias."""
     weights: Value
-    """Laid out as the keys or values are, with a batch of 1 and the columns of x in place of the tokens."""
+    """The weights in the layout of the keys or values, with a batch of 1 and the columns of x in place of tokens."""
     nodes: list[Node]
-    """Those that made them."""
+    """The nodes that compute the keys or values now."""
 
 
 @pattern(SECOND_PRODUCT, opset=11, rounds=True, shared=True, grows=True, stage=Stage.LAYOUT)
 def project_queries(op: Draft, root: Node) -> dict[Value, Value]:
-    """Softmax(q @ (x @ K)ᵀ) @ (x @ V) = (Softmax((q @ Kᵀ) @ xᵀ) @ x) @ V, for one query or very few"""
+    """Softmax(q @ (x @ K)ᵀ) @ (x @ V) = (Softmax((q @ Kᵀ) @ xᵀ) @ x) @ V, for one query or very few
+
+    This adds small nodes, and saves the two large products that compute keys and values for every token.
+    """
     first = find_block(op, root).steps[0].scores.producer
     assert first is not None
     (q, k), (p, v) = first.operands, root.operands
@@ -57,7 +60,10 @@ def project_queries(op: Draft, root: Node) -> dict[Value, Value]:
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True, grows=True, stage=Stage.LAYOUT)
 def project_attention_queries(op: Draft, root: Node, q: Value, k: Value, v: Value) -> Value:
-    """Attention(q, x @ K, x @ V) = Attention(q @ Kᵀ, x, x) @ V, for one query or very few"""
+    """Attention(q, x @ K, x @ V) = Attention(q @ Kᵀ, x, x) @ V, for one query or very few
+
+    This adds small nodes, and saves the two large products that compute keys and values for every token.
+    """
     require(not any(root.inputs[4:]) and not any(root.outputs[1:]), "it has a cache")
     heads, key_heads = (
         (root.attrs["q_num_heads"], root.attrs["kv_num_heads"]) if q.rank == 3 else (q.shape[1], k.shape[1])
@@ -90,14 +96,17 @@ def _by_head(op: Draft, x: Value, weights: Value) -> Value:
 
 
 def _by_item(op: Draft, x: Value, matrices: Value) -> Value:
-    """Likewise with a matrix for each item, which all of its heads share."""
+    """`x @ matrices` on [batch, heads, queries, width], with one matrix for all the heads of each item."""
     result = op.MatMul(grouped(op, x, counted(x.shape[1], "the heads")), matrices)
     return op.view(result, (*x.shape[:3], result.shape[3]), x, result)
 
 
 def _require_cheaper(op: Draft, queries: Dim, length: Dim, *widths: Dim) -> None:
-    """For each head and column of x, the old order multiplies `length * width` times, and the new one
-    `queries * (length + width)` times, in smaller and slower products. On a single token the two orders are even.
+    """Declines unless the new order takes at most half the multiplications, since its small products are slower.
+
+    For each head and column of x, the old order takes `length * width`, and the new one `queries * (length + width)`.
+    For one query, a symbolic length is given the benefit of 4 more tokens, since on a single token the two orders are
+    even.
     """
     count = 1 if op.proves_ge(1, queries) else counted(queries, "the queries")
     tokens = length if isinstance(length, int) or count > 1 else length + 4
@@ -106,7 +115,7 @@ def _require_cheaper(op: Draft, queries: Dim, length: Dim, *widths: Dim) -> None
 
 
 def _require_no_overflow(op: Draft, *results: Value) -> None:
-    """A NaN spreads alike in both orders, but a sum may overflow in one of them alone.
+    """Declines if a sum may overflow, which it could do in one order alone. A NaN spreads alike in both.
 
     The bound on the values also holds for their new sums, since the weights of a softmax add up to 1.
     """
@@ -115,7 +124,7 @@ def _require_no_overflow(op: Draft, *results: Value) -> None:
 
 
 def _projection(op: Draft, value: Value, axis: int) -> _Projection:
-    """Follows the tokens and the batch back to the product, and then moves its weights as its result was moved."""
+    """Traces keys or values back to their product, and rearranges its weights as its result was rearranged."""
     batch, length = value.shape[0], value.shape[axis]
     places = [Place(axis, length), *[Place(0, batch)] * (batch != 1)]
     steps: list[tuple[Node, Value, list[Place]]] = []
@@ -156,7 +165,7 @@ def _projection(op: Draft, value: Value, axis: int) -> _Projection:
 
 
 def _require_unread(op: Draft, nodes: list[Node], users: list[Node], queries: Value) -> None:
-    """Nothing else may read the old keys and values. One product may make the queries too, and will shrink to them."""
+    """Declines if anything else reads the old keys and values. Only the queries may come from the same product."""
     values = [value for node in nodes for value in node.outputs if value]
     for reader in {reader for value in values for reader in value.uses}.difference(nodes, users):
         node: Node | None = reader

@@ -1,4 +1,4 @@
-"""An attention block as the `Attention` operator, in its form with four axes and no cache."""
+"""Fuses an attention block into the `Attention` operator with four axes and no cache. Later rules fold in the rest."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from onnxwright.target import Defect
 
 
 class _Scores(NamedTuple):
-    """`softcap * tanh(scale * product / softcap) + mask`"""
+    """What the softmax reads: `softcap * tanh(scale * product / softcap) + mask`."""
 
     scale: float
     softcap: float | None
     mask: Value | None
     shape: Shape
-    """The one that the mask is broadcast to."""
+    """The shape to which the mask is broadcast."""
     fills: list[float]
     """The numbers that a `Where` puts in place of scores, and that the mask adds to them instead."""
 
@@ -58,7 +58,10 @@ def fuse_non_empty_attention(op: Draft, root: Node) -> Value:
 
 @pattern("Einsum(a, b, equation=equation)", opset=23, rounds=True)
 def write_attention_with_products(op: Draft, root: Node, a: Value, b: Value, equation: str) -> Value:
-    """An Einsum before or after a softmax = a MatMul between transposes, which `Attention` can then take in"""
+    """An Einsum before or after a softmax = a MatMul between transposes
+
+    The block can then be fused into `Attention`.
+    """
     require(made_by(a, "Softmax") or made_by(b, "Softmax") or _reaches_softmax(root.output), "no softmax is near")
     require_kernel(op, root)
     terms, _, result = equation.replace(" ", "").partition("->")
@@ -92,7 +95,7 @@ def _reaches_softmax(scores: Value) -> bool:
 
 
 def require_kernel(op: Draft, node: Node) -> None:
-    """A runtime without one runs the operator's definition, which does not take all the forms that the kernel does."""
+    """Declines unless the target has a kernel. Other runtimes run ONNX's definition, which takes fewer forms."""
     require(op.supports("Attention", node.output.elem_type), "the target has no kernel for this Attention")
 
 
@@ -162,7 +165,7 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
 
 
 def _with_heads_apart(op: Draft, mask: Value, joined: Shape, apart: Shape) -> Value:
-    """A mask for [batch * heads, queries, keys] as one for [batch, heads, queries, keys]."""
+    """Reshapes a mask for scores of [batch * heads, queries, keys] to fit scores of [batch, heads, queries, keys]."""
     require((len(joined), len(apart)) == (3, 4) and joined[1:] == apart[2:], "two masks have different axes")
     leading, *rest = padded(mask.shape, 3)
     return mask if leading == 1 else op.view(mask, (*apart[:2], *rest))
@@ -209,7 +212,7 @@ def _layout(op: Draft, block: Block, scores: _Scores) -> tuple[Shape, Value | No
 
 
 def _heads_in_batch(op: Draft, queries: Value) -> int:
-    """For [batch * heads, length, width]: the heads, if the queries were once [batch, length, heads * width]."""
+    """The number of heads in queries of [batch * heads, length, width], if earlier views show it, and else 1."""
     if queries.rank == 3:
         for step in earlier_arrangements(op, queries):
             if [factor.label for factor in step.factors] == [(0, 0), (1,), (0, 1), (2,)]:
@@ -219,7 +222,7 @@ def _heads_in_batch(op: Draft, queries: Value) -> int:
 
 
 def _key_heads(operand: Value, scores: Shape, batch: Dim, heads: Dim) -> int:
-    """How many heads the right side of a product has. Each must serve a run of the queries' heads."""
+    """The number of heads of the keys or values. Each must serve the same number of consecutive query heads."""
     require(operand.rank <= len(scores), "the values have more axes than the weights")
     leading = list(padded(operand.shape, len(scores))[:-2])
     while leading and leading[-1] == 1:
@@ -255,9 +258,9 @@ def _minus_row_maximum(op: Draft, mask: Value) -> Value:
 
 
 def _above_lowest(op: Draft, mask: Value) -> Value:
-    """Replace the lowest finite number by the next above it, which masks just as well.
+    """Replaces the lowest finite number in a mask by the next higher one, which masks just as well.
 
-    A row of the lowest gives an even mix of the values in a softmax, but zeros in some `Attention` kernels.
+    If a whole row has the lowest number, a softmax weighs all values evenly, but some `Attention` kernels give zeros.
     """
     if Defect.ATTENTION_ZEROES_LOWEST not in op.target.defects:
         return mask

@@ -1,4 +1,4 @@
-"""Attention in which several query heads share a key head, without copying that for each."""
+"""Avoids copying keys and values where several query heads share one key head."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def group_queries(op: Draft, root: Node) -> Value:
 
 
 def grouped(op: Draft, x: Value, group: int) -> Value:
-    """With each `group` heads as one longer head."""
+    """Views [batch, heads, length, width] as [batch, heads / group, group * length, width]."""
     batch, heads, length, width = x.shape
     shape = (batch, heads // group, group * length, width)
     if viewed := constant_view(op, x, shape):
@@ -52,7 +52,7 @@ def grouped(op: Draft, x: Value, group: int) -> Value:
 
 
 def _for_grouped_scores(op: Draft, value: Value, scores: Shape, group: int) -> Value:
-    """A mask, a bias or a number for the grouped scores."""
+    """Rearranges a mask, a bias or a number so that it broadcasts to the grouped scores."""
     _, heads, length, _ = shape = padded(value.shape, 4)
     if heads == length == 1:
         return value

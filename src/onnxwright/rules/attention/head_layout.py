@@ -1,4 +1,4 @@
-"""Changes between [batch, heads, length, width] and [batch, length, heads * width], at the least cost."""
+"""Converts between [batch, heads, length, width] and [batch, length, heads * width] with the fewest new nodes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class ByToken(NamedTuple):
 
     value: Value
     saved: int
-    """How much less that costs than [batch, heads, length, width]."""
+    """How much less the views and transposes cost than those that make [batch, heads, length, width]."""
 
 
 def rearranging_cost(value: Value) -> int:
@@ -41,7 +41,7 @@ def by_token(op: Draft, value: Value) -> ByToken:
         if step.is_ordered(0, 2, PICKED, 1, 3):
             choices.append((passed - VIEW_COST * (step.pick is not None or step.value.shape != shape), step))
         rotary = made_by(step.value, "RotaryEmbedding")
-        # A `Shape` will find its sizes elsewhere.
+        # A `Shape` does not count as a reader, since it can read the same sizes elsewhere.
         if sum(reader.op != "Shape" for reader in step.value.uses) > 1 and step.pick is None:
             break
         if rotary and step.pick is None and step.value.shape == value.shape and step.is_ordered(0, 1, 2, 3):
@@ -69,7 +69,7 @@ def split_heads(op: Draft, value: Value, shape: Shape) -> Value:
 
 
 def key_count(op: Draft, values: Value) -> Value:
-    """As a vector of one. It is not read from a cache's `Concat`, which could then not be folded in."""
+    """The number of keys, as a vector. It is not read from a cache's `Concat`, which could then not be fused."""
     *_, (source, _, _) = earlier_arrangements(op, values)
     if (cache := made_by(source, "Concat")) and source.rank == 4 and len(cache.inputs) == 2:
         past, new = cache.operands
@@ -79,14 +79,14 @@ def key_count(op: Draft, values: Value) -> Value:
 
 
 def transposed(op: Draft, keys: Value) -> Value:
-    """With the last two of four axes swapped."""
+    """Swaps the last two of four axes."""
     if (node := made_by(keys, "Transpose")) and op.get(node, "perm") == (0, 1, 3, 2):
         return node.operand()
     return op.Transpose(keys, perm=[0, 1, 3, 2])
 
 
 def without_repeats(op: Draft, keys: Value, values: Value) -> tuple[Value, Value] | None:
-    """Keys and values with each head once, if both repeat their heads alike."""
+    """The keys and values from before their heads were repeated, if both were repeated alike."""
     chains = [[step for step in earlier_arrangements(op, value) if step.pick is None] for value in (keys, values)]
     heads = chains[0][-1].size(HEADS)
     if heads != chains[1][-1].size(HEADS) or heads == keys.shape[HEADS] or not isinstance(heads, int):
@@ -102,7 +102,7 @@ def without_repeats(op: Draft, keys: Value, values: Value) -> tuple[Value, Value
 
 
 def _arranged(op: Draft, step: Arrangement, shape: Shape) -> Value:
-    """The elements with their axes in the first order again."""
+    """Restores the original order of the axes, and views the result in this shape."""
     if step.is_ordered(*range(len(shape))):
         return op.view(step.value, shape)
     split = op.view(step.value, [factor.size for factor in step.factors])

@@ -1,8 +1,8 @@
-"""A NaN guard, or a mask that is applied by `Where`, hides a NaN among the scores. `Attention` does not.
+"""Proves that `Attention` may replace a block that hides NaN among its scores, by a NaN guard or by a `Where` mask.
 
-The two still agree if queries, keys and values are products of one normalized tensor. While that holds no NaN, the
-scores are bounded. And a NaN in it fills a row of the values, which makes that item of the batch NaN whatever the
-weights are, since `0 * NaN` is NaN too.
+`Attention` does not hide them. The two still agree if queries, keys and values are products of one normalized tensor.
+While that tensor holds no NaN, the scores are bounded. A NaN in it fills a row of the values, which makes that item of
+the batch NaN in both forms whatever the weights are, since `0 * NaN` is NaN too.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ from onnxwright.rules.attention.head_layout import by_token, joined_heads, key_c
 _ENTRIES = 3
 _LOWEST = float(np.finfo(np.float32).min)
 _VANISHING = 2.0**-25
-"""Adding this much of a float32 to it gives the same number again."""
+"""A float32 does not change when this fraction of it is added to it."""
 _WITHIN_A_TOKEN = (*TRAILING_NORMALIZATIONS, "Add", "Mul", "Div", "Cast", "RotaryEmbedding")
 _NOT_SHARED = "it hides NaN among the scores, which need not come with one among the values"
 
 
 def require_bounded_scores(op: Draft, inputs: tuple[Value, Value, Value], scale: float, fills: list[float]) -> None:
-    """Unless the values hold NaN, the scores must be finite, and vanish when one of the fills is added to them."""
+    """Declines unless the scores are finite for all values without NaN, and too small to change any of the fills."""
     queries, keys, _ = inputs
     require(queries.elem_type == TensorProto.FLOAT, "it hides scores that overflow float16")
     origins = [_origin(op, value) for value in inputs]
@@ -53,7 +53,7 @@ def keeps_scores_finite(op: Draft, mask: Value | None) -> bool:
 
 
 def guard_result(op: Draft, result: Value, keys: Value, values: Value) -> Value:
-    """The guard, moved from the weights to the smaller result, whose heads are joined as `Attention` leaves them."""
+    """Applies the NaN guard to the result of `Attention`, which is smaller than the weights that it was applied to."""
     *_, values = without_repeats(op, keys, values) or (values,)
     heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (result, values))
     width, found = counted(values.shape[_ENTRIES], "a head's entries"), by_token(op, values)
@@ -67,14 +67,14 @@ def guard_result(op: Draft, result: Value, keys: Value, values: Value) -> Value:
 
 
 def product_with_zeros(op: Draft, values: Value, count: Value) -> Value:
-    """What one row of `count` zeros makes of the values: 0, or NaN where their column is not finite."""
+    """Multiplies a row of `count` zeros by the values. That gives 0, or NaN for a column that is not finite."""
     zero = op.constant([[0]], values.elem_type)
     zeros = op.once(("zeros", values.shape[-2], values.elem_type), lambda: op.Expand(zero, count))
     return op.MatMul(zeros, values)
 
 
 def _origin(op: Draft, tensor: Value) -> tuple[Value, list[AxisPart]]:
-    """The input of the product that makes the tensor, and how its rows are dealt out to the batch and the tokens."""
+    """The input of the product that makes the tensor, and how that input's rows map to the batch and the tokens."""
     step = Arrangement.of(tensor)
     while True:
         *_, step = earlier_arrangements(op, step)

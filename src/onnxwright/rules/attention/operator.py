@@ -1,4 +1,4 @@
-"""Folds its surroundings into an `Attention` node, one kind each, whether that was fused here or exported so."""
+"""Folds neighbouring nodes into an `Attention` node, whether that was fused here or was in the source."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ def _without_scale(op: Draft, value: Value) -> tuple[Value, float]:
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
 def share_key_heads(op: Draft, root: Node, q: Value, k: Value, v: Value) -> Sequence[Value] | None:
-    """Attention(q, k with each head repeated, v likewise) = Attention(q, k, v)"""
+    """Attention(q, k with each head repeated, v likewise) = Attention(q, k, v)
+
+    The operator shares each key head among its query heads, so the copies need not be made.
+    """
     if q.rank != 4 or root.input(4) or any(root.outputs[1:3]) or not (found := without_repeats(op, k, v)):
         return None
     require_kernel(op, root)
@@ -59,7 +62,10 @@ def share_key_heads(op: Draft, root: Node, q: Value, k: Value, v: Value) -> Sequ
 def fold_cache_into_attention(
     op: Draft, root: Node, q: Value, k: Value, v: Value, past_k: Value, new_k: Value, past_v: Value, new_v: Value
 ) -> dict[Value, Value]:
-    """Attention(q, Concat(past, k), Concat(past, v)) = Attention(q, k, v, with the past), which also gives the two"""
+    """Attention(q, Concat(past_k, k), Concat(past_v, v)) = Attention(q, k, v, past_k, past_v)
+
+    The operator also returns the two concatenations, which are the cache for the next token.
+    """
     require(q.rank == 4 and not any(root.inputs[4:]) and not any(root.outputs[1:]), "it has a cache already")
     require_kernel(op, root)
     require(k is not v and k.graph is v.graph is root.graph, "the cache is not the block's own")
@@ -76,7 +82,7 @@ def fold_cache_into_attention(
 
 @pattern("Attention(q, k, v, ...)", opset=23, rounds=True)
 def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Value) -> dict[Value, Value] | None:
-    """Attention on [batch, length, heads * width] splits and joins the heads itself"""
+    """Attention between the nodes that split and join its heads = Attention on [batch, length, heads * width]"""
     if q.rank != 4:
         return None
     require_kernel(op, root)

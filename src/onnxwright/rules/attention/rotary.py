@@ -1,4 +1,4 @@
-"""Rotary embedding: each pair (a, b) of a head's entries becomes (a cos - b sin, b cos + a sin)."""
+"""Rules for rotary embeddings, which turn each pair (a, b) of a head's entries into (a cos - b sin, b cos + a sin)."""
 
 from __future__ import annotations
 
@@ -77,7 +77,10 @@ def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Valu
 
 @pattern("Concat(-a, b, axis=axis) * table", stage=Stage.LATE)
 def move_sign_into_table(op: Draft, root: Node, a: Value, b: Value, axis: int, table: Value) -> Value:
-    """Concat(-a, b) * table = Concat(a, b) * (table * signs), where all layers share the table or it is constant"""
+    """Concat(-a, b) * table = Concat(a, b) * (table * signs), where all layers share the table or it is constant
+
+    The sign is then applied once, and not by a `Neg` in each layer.
+    """
     require(dtype_of(a.elem_type).kind == "f" and axis == a.rank - 1, "it is not the last axis of floats")
     first, second = a.shape[-1], b.shape[-1]
     if not (isinstance(first, int) and isinstance(second, int) and table.shape[-1:] == (first + second,)):
@@ -119,7 +122,7 @@ def _second_half(op: Draft, table: Value, interleaved: bool, sign: int) -> Value
 
 
 def _rotated(op: Draft, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    """x has its heads on axis 1 or on axis 2. The tables tell which, being alike for all heads."""
+    """Applies `RotaryEmbedding` to x. Its heads are on axis 1 or 2, whichever the tables do not vary along."""
     require(x.rank == 4 and x.elem_type in UP_TO_FLOAT32, "it is not floats in four axes")
     shapes = [padded(table.shape, 4) for table in (cos, sin)]
     heads_axis = next((axis for axis in (1, 2) if all(shape[axis] == 1 for shape in shapes)), None)
@@ -137,7 +140,7 @@ def _rotated(op: Draft, x: Value, cos: Value, sin: Value, interleaved: bool) -> 
 
 
 def _for_each_token(op: Draft, table: Value, heads_axis: int, shape: Shape, x: Value) -> Value:
-    """The operator does not broadcast its tables."""
+    """Expands a table to [batch, length, width / 2], since the operator does not broadcast its tables."""
     sizes = padded(table.shape, 4)
     viewed = op.view(table, sizes[:heads_axis] + sizes[heads_axis + 1 :])
     return viewed if viewed.shape == shape else op.Expand(viewed, op.sizes(shape, x))

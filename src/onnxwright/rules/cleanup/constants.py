@@ -13,7 +13,7 @@ from onnxwright.rewrite import Draft, GraphPass, Stage
 
 
 class RemoveUnusedNodes(GraphPass):
-    """Nodes and initializers that no output depends on go."""
+    """Nodes and initializers that no output depends on are removed"""
 
     stage = Stage.PREPARE
 
@@ -30,7 +30,10 @@ class RemoveUnusedNodes(GraphPass):
 
 
 class ConstantToInitializer(GraphPass):
-    """A `Constant` node becomes an initializer, from IR version 4 on."""
+    """A Constant node becomes an initializer, from IR version 4 on
+
+    Equal constants can then be shared, and large ones can be stored as external data.
+    """
 
     stage = Stage.PREPARE
 
@@ -52,7 +55,10 @@ class ConstantToInitializer(GraphPass):
 
 
 class RemoveDuplicateInitializers(GraphPass):
-    """Initializers with the same type, shape and bits become one, across subgraphs too."""
+    """Initializers with the same type, shape and bits become one, across subgraphs too
+
+    The file gets smaller, and nodes that read equal constants can then be merged.
+    """
 
     stage = Stage.PREPARE
 
@@ -67,7 +73,7 @@ class RemoveDuplicateInitializers(GraphPass):
 
 
 class _Originals:
-    """Remembers each constant's bucket, so that a weight is sampled once, and only if another has its shape."""
+    """Groups constants that may be equal. A weight is sampled once, and only if another weight has its shape."""
 
     def __init__(self, op: Draft) -> None:
         self._bucket_of: dict[Value, list[Value]] = {}

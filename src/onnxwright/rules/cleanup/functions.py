@@ -13,11 +13,14 @@ from onnxwright.rewrite import Stage
 from onnxwright.serde import find_function, instantiate, standard_domain
 
 MAX_INLINED_NODES = 2_000_000
-"""Calls within calls can multiply. If they would add more nodes than this, all stay calls."""
+"""Nested calls can multiply the nodes. If inlining would give more than this many, no call is inlined."""
 
 
 class InlineFunctions:
-    """A call of a local function becomes the function's nodes, and functions that nothing calls go."""
+    """A call of a local function becomes the function's nodes, and functions that nothing calls are removed
+
+    Other rules can then work across the border of the function.
+    """
 
     name = "InlineFunctions"
     stage = Stage.PREPARE

@@ -9,7 +9,10 @@ from onnxwright.rewrite import Stage
 
 
 class LowerIRVersion:
-    """The IR version becomes the lowest that the contents need, since runtimes refuse a newer one than they know"""
+    """The IR version becomes the lowest that the model's contents need
+
+    A runtime refuses any model with a newer IR version than it knows.
+    """
 
     name = "LowerIRVersion"
     stage = Stage.LATE

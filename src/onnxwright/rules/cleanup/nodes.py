@@ -1,4 +1,4 @@
-"""Identities, constant expressions, repeated nodes and decided branches."""
+"""Removes identities and repeated nodes, computes constant expressions, and inlines the branch that always runs."""
 
 from __future__ import annotations
 
@@ -26,8 +26,10 @@ def remove_identity_nodes(op: Draft, root: Node, x: Value) -> Value:
 
 
 def _must_fold_exactly(node: Node) -> bool:
-    """NumPy's `exp` differs from a runtime's in the last bit, of which a `Floor` makes a whole step. And a runtime may
-    keep a chain of 16-bit arithmetic in float32, where our steps would each round or overflow.
+    """Whether a node may be folded only if we compute the very bits that a runtime would.
+
+    NumPy's `exp` can differ from a runtime's in the last bit, and a later `Floor` turns that into a whole step. A
+    runtime may also keep a chain of 16-bit arithmetic in float32, where each of our steps would round or overflow.
     """
     result = node.outputs[0]
     if result is None or node.op.startswith("Cast"):
@@ -42,7 +44,7 @@ def _must_fold_exactly(node: Node) -> bool:
 
 
 class _Unfolded(dict[Value, Tensor]):
-    """Constant results that were too large to store. What is computed from them may be small enough."""
+    """Remembers constant results that were too large to store, since what is computed from them may be small."""
 
     def __init__(self, op: Draft) -> None:
         super().__init__()
@@ -67,13 +69,13 @@ def _may_be_constant(outline: Outline) -> bool:
 
 @pattern(_may_be_constant)
 def fold_constants(op: Draft, root: Node) -> dict[Value, Value] | None:
-    """f(constants) = a constant, unless that bloats the file"""
+    """f(constants) = a constant, unless that would make the file much larger"""
     unfolded = op.state(_Unfolded)
     results = unfolded.compute(root)
     if not results:
         return None
     unfolded.update(results)
-    # Large slices of one weight free it only together. The first acts for all, which keeps many of them linear.
+    # A weight goes only if all its large slices are folded together. Its first reader does that, in linear time.
     weight = root.input(0)
     is_first = weight and not all(tensor.is_small for tensor in results.values()) and root is next(iter(weight.uses))
     if weight and is_first and all(node.graph is root.graph and node.op in ("Slice", "Gather") for node in weight.uses):
@@ -83,7 +85,7 @@ def fold_constants(op: Draft, root: Node) -> dict[Value, Value] | None:
 
 
 def _last_seen(op: Draft) -> dict[Hashable, Node]:
-    """A node for each computation. It may have changed or gone since, so a hit is checked."""
+    """The latest node for each computation. An entry may be outdated, so it is checked before use."""
     return {}
 
 
@@ -93,7 +95,7 @@ def _computation(node: Node) -> tuple[Hashable, ...]:
 
 
 def _is_pure(op: Draft, node: Node) -> bool:
-    """An operator with no schema may be random too."""
+    """Whether the node always gives equal results for equal inputs. An unknown operator may be random."""
     if node.bodies or find_schema(node.op_type, op.model.opsets.get(node.domain, 0), node.domain) is None:
         return False
     given = [value for value in node.inputs[2:] if value]
@@ -129,7 +131,7 @@ def inline_body(op: Draft, body: Graph, inputs: list[Value]) -> list[Value]:
 def inline_constant_if(op: Draft, root: Node, condition: Value) -> list[Value]:
     """If(c) = the branch that runs, where constants or shapes decide c, or the other branch cannot run
 
-    The other branch and its weights go, and patterns can work across what was the border of the branch.
+    The other branch and its weights are removed, and other rules can work across the border of the branch.
     """
     branches = [root.body("else_branch"), root.body("then_branch")]
     if condition.type.values in ((0,), (1,)):

@@ -1,12 +1,14 @@
-"""Gives a model with a fixed batch another one. The result computes for each item what the source does.
+"""Changes the batch size of a model that was exported with a fixed one. Each item gets the result that it got before.
 
-A tensor that depends on the items is *batched*: in order, its elements are `[outer, batch, rest]`. That holds for each
-view of it too, so views are dropped, and each other node gets its operands in the shape that it needs. Such a node must
-let the axis pass that holds the batch. All other tensors, sizes included, are *shared*, and keep their values.
+A tensor that depends on the items is called *batched*. In memory order its elements are `[outer, batch, rest]`, and so
+are those of any view of it. So views are dropped, and every other node gets its operands in the shape that it needs.
+That node must treat the positions along the batch's axis separately. All other tensors, including sizes, are called
+*shared*, and keep their values.
 
-With a batch above 1 the shapes say where the batch is. A batch of 1 is lost in a view from [1, 8, 64] to [8, 64]. But
-then any place for it is right, so it is moved where a node lets it pass, or onto an axis of its own. Only where the
-graph still shows the batch's axis is a node refused that works along it: its author meant the items to mix.
+With a batch above 1, the shapes show where the batch is. A batch of 1 disappears in a view from [1, 8, 64] to [8, 64].
+But then any place for it is right, so it is put on an axis that the node treats separately, or on a new axis. A node
+that works along the batch is refused only where the graph still shows that axis, since its author meant the items to
+mix.
 """
 
 from __future__ import annotations
@@ -41,7 +43,7 @@ class Batched(NamedTuple):
     """The elements for all items, in any shape."""
     outer: Dim
     axis: int | None
-    """The axis of the source's tensor that is the batch and no more, where the graph shows that."""
+    """The axis of the source's tensor that holds the batch and nothing else, if the graph shows one."""
 
 
 class ChangeBatch(Rebuilder):
@@ -94,7 +96,7 @@ class ChangeBatch(Rebuilder):
             self._compute(node)
 
     def _slice(self, node: Node) -> None:
-        """Exporters list the axes that a slice takes whole too, as in `x[:batch, :length]`."""
+        """Drops the axes that a `Slice` takes whole, which exporters list too, as in `x[:batch, :length]`."""
         cuts, x = cuts_of(self.op, node), node.operand()
         if any(None in cut for cut in cuts.values()):
             return self._compute(node)
@@ -119,7 +121,7 @@ class ChangeBatch(Rebuilder):
         return units[0] if len(units) == 1 and (found.axis is not None or units == [0]) else None
 
     def _compute(self, node: Node) -> None:
-        """The batch stays where it is if it passes there. Else it gets an axis of its own, or any that passes."""
+        """Rebuilds a node with the batch where it is, or else on a new axis, or else on any axis that passes."""
         require(node.outputs[0] and not node.bodies, _MIXES)
         shape = node.output.shape
         batched = {index: self._batched[value] for index, value in enumerate(node.inputs) if value in self._batched}
@@ -203,7 +205,7 @@ class ChangeBatch(Rebuilder):
             self.replace(old, found.tensor)
 
     def _on_own_axis(self, node: Node) -> list[tuple[Value, Dim]]:
-        """The node with one more axis for the batch: each output with its `outer`, or nothing if it takes none."""
+        """Rebuilds the node with a new axis for the batch. Returns each output with its `outer`, or [] if it cannot."""
         batched = [index for index, value in enumerate(node.inputs) if value in self._batched]
         axes, inputs = statement_of(node, self.op.opset), list(node.inputs)
         if node.op == "MatMul":
@@ -253,7 +255,7 @@ class ChangeBatch(Rebuilder):
     def _outputs(
         self, node: Node, axis: int, inputs: list[Value | None], /, **keywords: Any
     ) -> list[tuple[Value, Dim]]:
-        """Those of a copy of the node whose inputs give each output this new axis for the batch."""
+        """The outputs of a copy of the node, on inputs that give each output a new axis for the batch at `axis`."""
         return [
             (self.with_shape(new, (*old.shape[:axis], self._new, *old.shape[axis:])), product(old.shape[:axis]))
             for old, new in zip(node.outputs, self.op.rebuild_all(node, *inputs, **keywords))
@@ -307,10 +309,10 @@ class ChangeBatch(Rebuilder):
         return self._repeated(value, (*shape[:axis], 1, *shape[axis:]), axis)
 
     def _repeated(self, shared: Value, shape: Shape, axis: int) -> Value:
-        """In this shape, the value is the same all along the axis, which gets the size of the new batch."""
+        """Repeats a shared value for the new batch. In this shape the value is the same all along the axis."""
         first = sliced(self.op, self.view(shared, shape), {} if shape[axis] == 1 else {axis: Cut(0, 1)})
         counts = self.sizes.vector(replaced((1,) * len(shape), axis, self._new))
-        # A copy is no constant, so it is left to the rules whether to fold this, and they do not bloat the file.
+        # The copy keeps this from being folded here. The rules fold it later, if the file does not grow much.
         return self.with_shape(self.op.Expand(copy_of(first), counts), replaced(shape, axis, self._new))
 
     def _arranged(self, value: Value, shape: Shape, outer: Dim) -> Value:
@@ -322,7 +324,7 @@ class ChangeBatch(Rebuilder):
 
 
 def _moves(present: Dim, wanted: Dim, count: Dim, batch: Dim) -> Iterator[Shape]:
-    """The views whose first two axes change places to bring the batch to the front, and from there to its place."""
+    """Yields the views whose first two axes are swapped to bring the batch to the front, and then to its place."""
     if present not in (wanted, 1):
         yield present, batch, _quotient(count, present)
     if wanted not in (present, 1):

@@ -1,4 +1,4 @@
-"""Which tensors are the inputs and outputs, and which must stay as they are."""
+"""Chooses which tensors are the model's inputs and outputs, and which ones no rule may change."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SLICE = re.compile(rf"{_NUMBER}?:{_NUMBER}?(?::([1-9][0-9]{{0,17}})?)?")
 
 
 def keep(builder: GraphBuilder, names: Sequence[str]) -> None:
-    """Leave these tensors with the nodes that compute them, and these nodes, as they are."""
+    """Protects these tensors, the nodes that compute them, and these nodes from all rules."""
     nodes = {node.name: node for node in builder.graph.all_nodes() if node.name}
     values = builder.model.values
     kept: list[Value] = []
@@ -51,7 +51,7 @@ def freeze(builder: GraphBuilder) -> None:
 
 
 def read_output(text: str, tensors: Container[str]) -> tuple[str, Index]:
-    """A tensor's name, and the index in `name[:,-1:]`. A text that is the name of a tensor is that and no more."""
+    """Splits `name[:,-1:]` into a name and an index. A text that is itself the name of a tensor is never split."""
     name, _, items = str(text).rpartition("[")
     if text in tensors or not (name and items.endswith("]")):
         return text, ()
@@ -69,7 +69,7 @@ def read_output(text: str, tensors: Container[str]) -> tuple[str, Index]:
 
 
 def wanted_outputs(builder: GraphBuilder, texts: Sequence[str]) -> dict[str, tuple[str, Index]]:
-    """By its name, each output that the texts ask for: a tensor's name, and an index into that tensor.
+    """Maps the name of each output that the texts ask for to a tensor's name and an index into that tensor.
 
     With `...` among the texts, the present outputs stay where they are, and a slice of one takes its place.
     """
@@ -139,7 +139,7 @@ def _indexed(builder: GraphBuilder, value: Value, index: Index) -> Value:
     }
     try:
         part = sliced(op, value, cuts)
-        # A `Gather` takes its axis away, so the axes that count past that one come first.
+        # A `Gather` removes its axis, so the axes whose numbers that would change are indexed first.
         for axis in sorted(items, key=abs, reverse=True):
             if isinstance(position := items[axis], int):
                 if shape and isinstance(size := shape[axis], int) and not -size <= position < size:

@@ -1,6 +1,6 @@
-"""Opens fixed sizes other than the batch, such as an image's height. The result is the same network on other sizes.
+"""Makes fixed sizes other than the batch symbolic, such as the height of an image.
 
-A node may work along such an axis, as a convolution does, but nothing in it may be tied to the old size. The sizes that
+A node may work along such an axis, as a convolution does, but nothing in it may depend on the old size. The sizes that
 an exporter has written into a view, an `Expand` or a `Resize` are replaced, where it is clear what they stand for.
 """
 
@@ -66,9 +66,9 @@ class OpenSizes(Rebuilder):
         self._new = dict(self.inputs)
         self._opened = {name for old, new in self._new.items() for at in names[old] for name in symbols(new.shape[at])}
         self._merged: defaultdict[Dim, set[_Parts]] = defaultdict(set)
-        """How views have made each size."""
+        """For each size that a view has made by merging axes, the factors that it was made of."""
         self._latest: dict[tuple[int, int, Dim], Dim] = {}
-        """By rank, axis and old size, the new size of the last tensor that had those."""
+        """For a rank, an axis and an old size, the new size in the latest tensor that had those."""
         for old, new in self.inputs.items():
             self._record(old, new)
 
@@ -120,7 +120,7 @@ class OpenSizes(Rebuilder):
         return self.op.rebuild_all(node, *inputs)
 
     def _stretch_operands(self, node: Node, inputs: list[Value | None], is_computed: bool) -> None:
-        """Along an axis that passes, an operand of the old size takes the new one if it is the same all along."""
+        """Expands each operand that has the old size to the new one. It must be constant along that axis."""
         opset, passing = self.op.opset, set[tuple[int, int]]()
         for axis in range(node.output.rank):
             track = track_axis(node, axis, opset)
@@ -142,7 +142,7 @@ class OpenSizes(Rebuilder):
         op = self.op
         if node.op == "Gather":
             return node.operand(1).type.values in ((0,), (-1,))
-        if node.op == "Slice":  # A bound near the start, or counted from the end, cannot stand for a part of the size.
+        if node.op == "Slice":  # Only bounds next to an end cannot depend on the old size.
             starts, ends, steps = op.get(node, "starts"), op.get(node, "ends"), op.get(node, "steps")
             at = list(op.get(node, "axes") or range(len(starts))).index(axis)
             return bool(-1 <= starts[at] <= (steps[at] if steps else 1) and (ends[at] == -1 or ends[at] >= NO_END[0]))
@@ -165,7 +165,7 @@ class OpenSizes(Rebuilder):
             require(len(fixed) != 1, f"it needs the fixed size {fixed and fixed[0]}")
 
     def _viewed(self, view: Node) -> Shape:
-        """An axis that changes may be merged, and split again as it was merged. Any other split is ambiguous."""
+        """The new shape of a view. A changing axis may be merged, and split again in the same way, but in no other."""
         old, shape = view.operand(), view.output.shape
         parts: list[tuple[Dim, Dim]] = []
         for before, after in zip(old.shape, self._new[old].shape):
@@ -184,7 +184,7 @@ class OpenSizes(Rebuilder):
         return sizes
 
     def _resized(self, resize: Node, axis: int) -> Dim:
-        """A fixed size of a `Resize` stands for that of an earlier tensor, which the result is to match."""
+        """The new size of a `Resize` along an axis. Its fixed size is taken to be that of an earlier tensor."""
         x, size = resize.operand(), resize.output.shape[axis]
         if axis not in self._changing_axes(x):
             return size

@@ -17,14 +17,14 @@ from onnxwright.serde.types import dimension_names, dimensions
 
 
 def interface_names(graph: Graph) -> tuple[set[str], set[str]]:
-    """Those of the inputs and outputs, and those of their dimensions."""
+    """The names of the graph's inputs and outputs, and the names of their dimensions."""
     declarations = [*[value.declared for value in graph.inputs if value.declared], *graph.declared_outputs]
     sizes = {name for declared in declarations for name in dimension_names(declared.type) if name}
     return {value.name for value in (*graph.inputs, *graph.outputs)}, sizes
 
 
 def rename(builder: GraphBuilder, names: Mapping[str, str]) -> None:
-    """All at once, so that two can swap. An inner tensor that has one of the new names makes way."""
+    """Applies all names at once, so that two can be swapped. An inner tensor that has a new name gives it up."""
     tensors, sizes = interface_names(builder.graph)
     holders = Counter(names.get(name, name) for name in tensors)
     for old, new in names.items():

@@ -1,4 +1,4 @@
-"""What the changes of a fixed size share: each makes anew, in one record, all nodes that depend on some inputs."""
+"""The common part of changing a batch and opening other sizes: both rebuild all nodes that depend on some inputs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from onnxwright.shapes.inputs import set_size
 
 
 class AnySizes(Sizes):
-    """Also computes the sums, products and quotients of sizes that a view may need."""
+    """Like `Sizes`, but it can also compute the sums, products and quotients of sizes that a view may need."""
 
     def __init__(self, op: Draft, tensors: Iterable[Value] = ()) -> None:
         self.tensors: list[Value] = []
@@ -56,11 +56,11 @@ class AnySizes(Sizes):
 
 
 class Rebuilder:
-    """`changes` has the new size, a number or a name, of each axis that changes, by input."""
+    """Rebuilds a graph in one record. `changes` gives, by input and axis, each new size as a number or a name."""
 
     record: str
     subject: str
-    """What is changed, for errors."""
+    """Names what is being changed, in error messages."""
 
     def __init__(self, builder: GraphBuilder, changes: Mapping[Value, Mapping[int, int | str]]) -> None:
         if not is_understood(builder.model.opset):
@@ -96,7 +96,7 @@ class Rebuilder:
             sizes = self.sizes.vector(shape)
             try:
                 result = runtime_view(op, x, shape, sizes)
-            except Declined:  # This opset cannot tell a size of 0 from a copy, for the source's own views either.
+            except Declined:  # In this opset a size of 0 means a copy, as it did in the source's own views.
                 result = op.Reshape(x, sizes)
         return result if result is x else self.with_shape(result, shape)
 
@@ -125,7 +125,7 @@ class Rebuilder:
 
 
 def _redeclared(declared: ValueInfoProto, old: Value, new: Value) -> ValueInfoProto:
-    """The sizes that stay keep their names."""
+    """The declaration of an output with its new shape. The sizes that do not change keep their names."""
     revised = deepcopy(declared)
     revised.name = old.name
     if new.type.shape is not None:

@@ -1,4 +1,4 @@
-"""Takes inputs and gives outputs in another layout. The transposes put in for that cancel with the model's own."""
+"""Changes the layout of a model's inputs and outputs. The transposes that this adds cancel with the model's own."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from onnxwright.ops.shuffles import Perm, inverse, perm_of
 from onnxwright.ops.traits import CHANNELS_FIRST, KEEPS_AXES
 
 _Trace: TypeAlias = tuple[int | None, ...]
-"""For each axis of a value, the axis of the input or output that it is."""
+"""For each axis of an inner value, the axis of the model's input or output that it corresponds to."""
 
 
 def set_layouts(builder: GraphBuilder, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
@@ -98,7 +98,7 @@ def _redeclared(declared: ValueInfoProto, perm: Perm) -> ValueInfoProto:
 
 
 def _present_layout(builder: GraphBuilder, border: Value, letters: str, forward: bool) -> str | None:
-    """What the nearest convolutions and pools say, if they all say the same."""
+    """The layout that the nearest convolutions and pools imply for an input or output, if they all agree."""
     if border.type.shape is None:
         return None
     found: set[str | None] = set()
@@ -147,9 +147,9 @@ def _follow(node: Node, value: Value, trace: _Trace, forward: bool, opset: int) 
 
 
 def _spell(trace: _Trace, letters: str, long: set[int]) -> str | None:
-    """The layout of the border, given the trace of a batch of images. Their axes are in the order of DHW.
+    """The letters of an input's or output's layout, given the trace of a tensor of [batch, channels, D, H, W].
 
-    Only the `long` axes of the border need telling apart: the others have size 1.
+    Only the `long` axes need to be told apart, since the others have size 1.
     """
     spatial = sorted(set(letters) - {"N", "C"})
     if len(spatial) != len(trace) - 2 or not (len(spatial) == 1 or set(spatial) <= set("DHW")):

@@ -21,12 +21,18 @@ _NEARBY = 6
 
 @pattern("Shape(Transpose(x, perm=p), ...)", stage=Stage.LAYOUT)
 def shape_of_transpose(op: Draft, root: Node, x: Value, p: Ints) -> Value:
-    """Shape(Transpose(x, p)) = Shape(x)[p]"""
+    """Shape(Transpose(x, p)) = Shape(x)[p]
+
+    A transpose whose result is only measured need not copy any data.
+    """
     return shape_through(op, root, x, p)
 
 
 class ChooseAxisOrder(GraphPass):
-    """Connected operators work in the order of axes that leaves the least to transpose around them."""
+    """Connected operators work in the order of axes that leaves the least to transpose around them
+
+    This removes the transposes around each convolution of a model that was converted from a channels-last framework.
+    """
 
     def rewrite(self, builder: GraphBuilder, graph: Graph) -> None:
         op = Draft.of(builder, graph)
@@ -69,12 +75,12 @@ class ChooseAxisOrder(GraphPass):
 
 
 def _proposals(op: Draft, conversion: Node, perm: Perm) -> list[tuple[Value, Perm]]:
-    """That the nodes behind a conversion do without it, or else those before it."""
+    """The two ways to remove a transpose: reorder the nodes after it, or reorder the nodes before it."""
     source = conversion.operand()
     origin: Value | None = source
     if not op.target.fuses(conversion):
         return [(conversion.output, inverse(perm)), (source, perm)]
-    # It costs nothing where it is, and any transpose that could cancel it proposes that itself. A constant does not.
+    # The target fuses this transpose, so it pays to move it only if it can be folded into a constant nearby.
     for _ in range(_NEARBY):
         origin = origin.producer.input(0) if origin and origin.producer else None
         if origin and origin.const:
@@ -83,7 +89,7 @@ def _proposals(op: Draft, conversion: Node, perm: Perm) -> list[tuple[Value, Per
 
 
 def _independent(nets: Nets, nodes: Sequence[Node]) -> Iterator[list[Node]]:
-    """The nodes in groups that share no tensor, each of which must pay for itself."""
+    """Divides the nodes into groups that share no tensor. Each group is changed only if it gains by itself."""
     touched: dict[Node, list[Net]] = {node: [] for node in nodes}
     for net in nets:
         for node, _, _ in net.ports:

@@ -17,7 +17,7 @@ from onnxwright.rules.layout.region import Region
 
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
 _FIRST, _NEVER = 1 << 256, 1 << 512
-"""The first outweighs any sum of sizes, and the second any sum of the first. The first puts one aim before another."""
+"""`_FIRST` outweighs any sum of sizes, which ranks one aim above another. `_NEVER` outweighs any sum of those."""
 
 
 def cheapest_nodes_to_permute(op: Draft, region: Region, nets: Nets, data_first: bool) -> list[Node]:
@@ -53,7 +53,7 @@ def _price(
     new_price: int,
     old_price: int,
 ) -> None:
-    """Each form in use has a price. So has the one that is computed, which adds the same to every answer."""
+    """Charges for each form of the tensor that is used. The computed form is charged too, equally in all answers."""
     fixed = set(map(key, map(net.members.__getitem__, net.outside)))
     if net.root.producer not in number and net.root.const is None:
         fixed.add(key(net.members[net.root]))
@@ -90,7 +90,7 @@ def _must_keep_one_form(op: Draft, net: Net) -> bool:
 
 
 def is_gain(op: Draft, redirects: Mapping[Value, Value], slowed: Sequence[Value]) -> bool:
-    """Whether there would be fewer nodes, transposes or bytes moved, and more of none.
+    """Whether the change lowers the nodes, the transposes or the bytes moved, and raises none of the three.
 
     `slowed` are the outputs of nodes that would get slower.
     """

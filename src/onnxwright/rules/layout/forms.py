@@ -1,4 +1,4 @@
-"""One tensor in several orders of its axes."""
+"""A form is one order of a tensor's axes. This module compares forms, and converts between them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from onnxwright.rewrite import Draft
 from onnxwright.rewrite.views import constant_view
 
 Form: TypeAlias = tuple[int, ...]
-"""A perm in which every axis of size 1 is `UNIT`, since it does not matter which stands where. It may add such axes."""
+"""A perm in which each axis of size 1 is written `UNIT`, since those are interchangeable. It may add such axes."""
 
 UNIT = -1
 CONVERSIONS = ("Transpose", "Reshape")
@@ -34,18 +34,18 @@ def rearranged(form: Form, perm: Perm) -> Form:
 
 @lru_cache(maxsize=4096)
 def memory_order(form: Form) -> Form:
-    """Forms that agree in this are views of each other."""
+    """The order of the axes that are longer than 1. Forms that agree in it are views of each other."""
     return tuple([axis for axis in form if axis != UNIT])
 
 
 def perm_between(source: Form, target: Form) -> Perm:
-    """For forms of one rank."""
+    """The perm that turns one form into another of the same rank."""
     units = (place for place, axis in enumerate(source) if axis == UNIT)
     return tuple([next(units) if axis == UNIT else source.index(axis) for axis in target])
 
 
 def conversion_of(node: Node, op: Draft) -> Perm | None:
-    """The perm of a `Transpose`, or of a `Reshape` that stands for one, if the draft's graph can do without it."""
+    """The perm of a `Transpose`, or of a `Reshape` that acts as one, if the draft's graph may bypass the node."""
     if node.op not in CONVERSIONS or not (node.graph is op.graph or node.graph in op.graph.scopes()):
         return None
     source, result = node.inputs[0], node.outputs[0]
@@ -69,7 +69,7 @@ def _perm_of_view(before: Shape, after: Shape) -> Perm | None:
 
 
 def convert(op: Draft, value: Value, source: Form, target: Form) -> Value:
-    """`value`, which has the one form, in the other."""
+    """Converts a value from the form `source` to the form `target`."""
     if source == target:
         return value
     shape = tuple([1 if axis == UNIT else value.shape[source.index(axis)] for axis in target])

@@ -1,4 +1,4 @@
-"""The cheapest set of yes-or-no choices, as a minimum cut."""
+"""Finds the cheapest answers to a set of yes-or-no choices, as a minimum cut in a flow network."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from math import inf
 
 _YES, _NO = -1, -2
 _MAX_PHASES = 48
-"""Each takes a pass over the network. Real regions need a few; past the limit the answer may not be the best."""
+"""Each phase is a pass over the network. Real regions need a few. Past the limit the answer may not be the best."""
 
 
 class MinimumCut:
@@ -33,7 +33,7 @@ class MinimumCut:
             self._link(self._join(choices, inward=True), self._join(choices, inward=False), price)
 
     def best(self) -> list[int]:
-        """Where to say yes. Of the cheapest answers it is the smallest, so it is empty unless it saves something."""
+        """The choices to answer with yes. Of equally cheap answers it takes the one with the fewest."""
         for _ in range(_MAX_PHASES):
             levels = self._levels()
             if _NO not in levels:

@@ -28,12 +28,12 @@ class Domain(str, Enum):
 
     @property
     def axes(self) -> str:
-        """In the order of an encoded value."""
+        """The letters of the axes, in the order that an encoded value has them."""
         return {"Feature": "NCHW", "Filter": "NCHW", "DepthwiseFilter": "CMHW", "Bias": "C", "Matrix": "HW"}[self.name]
 
 
 _MARKS = {f"{domain.name}{step}": (domain, step) for domain in Domain for step in ("Encode", "Decode", "Convert")}
-"""Doc strings. What is left of two conversions with different layouts is a `Convert`."""
+"""The doc strings that mark conversions. Two conversions with different layouts merge into a `Convert`."""
 
 
 def encode(g: GraphBuilder, x: str | Array, domain: Domain | str, layout: str) -> str:
@@ -83,7 +83,7 @@ def _mark(node: Node | None) -> tuple[Domain, str] | None:
 
 
 class SimplifyDomainConversion(GraphPass):
-    """Two conversions in a row, in one domain, are none if their layouts are equal, and otherwise one `Transpose`."""
+    """Two conversions of one domain in a row = nothing if their layouts are equal, and otherwise one Transpose"""
 
     name = "SimplifyDomainConversion"
     stage = Stage.MAIN

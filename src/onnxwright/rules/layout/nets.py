@@ -1,4 +1,4 @@
-"""The tensors that a region touches, and who wants which form of each."""
+"""Groups each tensor that a region touches with its transposes, and notes which node needs which of these forms."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from onnxwright.rules.layout.forms import Form, conversion_of, plain_form, rearr
 from onnxwright.rules.layout.region import Permutation, Region
 
 MAX_OTHER_READERS = 64
-"""Among more readers than these, a region does not look for transposes that it could share."""
+"""If a value has more readers than this outside a region, they are not searched for transposes to share."""
 
 
 Port: TypeAlias = tuple[Node, Value, Form]
@@ -30,7 +30,7 @@ class Net:
         self.outside: set[Value] = set()
         """The members that something outside of the region reads."""
         self.shape_readers: dict[Node, Value] = {}
-        """`Shape` nodes, which can do with any form, and the member that each reads."""
+        """The `Shape` nodes, which can read any form, each with the member that it reads now."""
 
 
 class Nets(list[Net]):
@@ -46,7 +46,7 @@ class Nets(list[Net]):
                 net.ports.append((node, value, rearranged(form, perm)))
 
     def _join(self, value: Value) -> Net:
-        """Go up through conversions to the root, or to a known member, and collect from there."""
+        """Finds the value's net, by following conversions upstream to the root or to a known member."""
         path: list[Node] = []
         while value not in self.of and value.producer and conversion_of(value.producer, self._op) is not None:
             path.append(value.producer)

@@ -61,14 +61,14 @@ def _permute_view(op: Draft, node: Node, x: Value, perm: Perm) -> Value:
 
 
 class PermutedPart:
-    """Drafts the new order of axes for a part of a region. Its `redirects` would carry that out."""
+    """Rebuilds a part of a region in the new order of axes. Committing `redirects` makes the change."""
 
     def __init__(self, op: Draft, part: Mapping[Node, Permutation], nets: Nets) -> None:
         self._op = op
         self._permuted = part
         self._nets = nets
         self._forms: dict[Net, dict[Form, Value]] = {}
-        """Those at hand. The first is the one that is computed."""
+        """The forms of each net that exist so far. The first is computed, and the others are converted from it."""
         self.redirects: dict[Value, Value] = {}
         self.copies: dict[Node, Node] = {}
         self.slowed = [

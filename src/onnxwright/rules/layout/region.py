@@ -25,7 +25,7 @@ _MAX_VISITS = 12
 
 
 class Permutation(NamedTuple):
-    """The other order that a node could work in."""
+    """Another order of axes for a node: the perm of its operands (inward), and that of its outputs (outward)."""
 
     axes: Axes
     inward: Perm
@@ -48,7 +48,7 @@ class RegionFinder:
         self._known: set[tuple[Node, Perm]] = set()
 
     def region(self, start: Value, perm: Perm) -> Region | None:
-        """All that could follow if `start` were transposed by `perm`. None if that is nothing new."""
+        """The nodes that could be reordered if `start` were transposed by `perm`. None if these were found before."""
         offers = self._offers(start, perm, ())
         if all((node, permutation.inward) in self._known for node, permutation in offers):
             return None
@@ -72,7 +72,7 @@ class RegionFinder:
         self._known.add((new, inverse(permutation.inward)))
 
     def _offers(self, value: Value, perm: Perm, taken: Container[Node]) -> list[tuple[Node, Permutation]]:
-        """The producer and the readers of a value that could do with its transpose, in the order of the graph."""
+        """The producer and readers of a value that could work on its transpose instead, in the order of the graph."""
         offers: list[tuple[Node, Permutation]] = []
         self._visits[value] = visits = self._visits.get(value, 0) + 1
         if visits > _MAX_VISITS:
@@ -121,9 +121,9 @@ def _free_axes(op: Draft, node: Node) -> Axes | None:
 
 
 def _would_quantize_a_product(dequantize: Node) -> bool:
-    """Once no transpose stands between this weight and a `MatMul`, the target rounds the other operand to 8 bits.
+    """Whether the target would round a `MatMul`'s other operand to 8 bits, if this weight lost its transpose.
 
-    With one scale for whole bytes it takes the transpose away by itself.
+    That changes nothing for a weight of whole bytes with a single scale, whose transpose the target removes by itself.
     """
     weight, scale = dequantize.inputs[:2]
     if not (weight and scale and weight.const) or (weight.type.elem_type in INTEGERS and scale.type.shape == ()):
@@ -147,7 +147,7 @@ def _permutation_from_operand(axes: Axes, perm: Perm, output_rank: int) -> Permu
 
 
 def _can_permute(op: Draft, node: Node, permutation: Permutation) -> bool:
-    """Quantized operands keep their sides, since kernels treat them differently. A view's shape must be at hand."""
+    """Quantized operands must not change sides, as kernels treat them differently. A view needs a known new target."""
     if node.op not in VIEWS:
         return not (permutation.axes.swaps(permutation.inward) and any(map(is_dequantized, node.inputs)))
     before, after = permuted(node.operand().shape, permutation.inward), permuted(node.output.shape, permutation.outward)

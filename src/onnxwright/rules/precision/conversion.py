@@ -1,4 +1,4 @@
-"""The pass that converts. Each record puts one weight or one node in float16, behind a `Cast` to the type it had."""
+"""Converts to float16. Each record converts one weight or one node, and adds a `Cast` back to the old type."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class ConvertToFloat16:
 
 
 def _is_stored_in_half(value: Value, ranges: Ranges) -> bool:
-    """A weight is, even for a node that computes in float32. Runtimes cast it once, when they load the model."""
+    """Whether the value is a weight that fits float16. Runtimes cast it once if its reader needs float32."""
     tensor = value.const
     if tensor is None or tensor.elem_type != TensorProto.FLOAT or tensor.nbytes < MIN_WEIGHT_BYTES:
         return False
@@ -60,7 +60,7 @@ def _is_stored_in_half(value: Value, ranges: Ranges) -> bool:
 
 
 def _home(value: Value, reader: Node) -> Graph:
-    """Where to cast a value: a constant once for all bodies, and others only if the body runs."""
+    """The graph in which to cast a value: a constant's own, so that bodies share the cast, and else the reader's."""
     return value.graph if value.const else reader.graph
 
 
@@ -78,7 +78,7 @@ def _halved(op: Draft, value: Value) -> Value:
 
 
 def _widened(op: Draft, half: Value, original: Value) -> Value:
-    """A `Cast` back that is not folded, whose input is named after the value that it stands for."""
+    """Casts `half` back to float32 by a node that is not folded, and names it after the original."""
     if not half.alive:
         half.name = f"{original.name}_float16"
     return op.unfolded("Cast", half, to=TensorProto.FLOAT)

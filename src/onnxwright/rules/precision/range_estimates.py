@@ -40,16 +40,16 @@ _SMALLEST = 2.0**-14
 """Below it, float16 loses digits."""
 
 MIN_WEIGHT_BYTES = 32 << 10
-"""A smaller constant is no reason for a `Cast`: that would be folded into it again."""
+"""A smaller constant is not stored in float16, since constant folding would undo that."""
 
 
 class Range(IntEnum):
     HALF = 0
     """Computed in float16."""
     SINGLE = 1
-    """In float32, and of ordinary size. A cast is only worth it for a product."""
+    """Computed in float32, but of ordinary size. Casting it to float16 pays only for a product."""
     WIDE = 2
-    """It may not fit float16."""
+    """Computed in float32, and perhaps too large for float16."""
 
 
 _NARROWING = NORMALIZATIONS | BOUNDED | COMPRESSIVE
@@ -58,7 +58,7 @@ _NARROWING = NORMALIZATIONS | BOUNDED | COMPRESSIVE
 _FOLLOW_THEIR_INPUTS = (NORMALIZATIONS | BOUNDED | ACTIVATIONS | MOVES_DATA | PIECEWISE_LINEAR | POOLS) - {"Cast"} | {
     "Attention", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "Resize", "RotaryEmbedding", "Trilu",
 }  # fmt: skip
-"""These take float16 where their inputs are in it, unless the target is slow at that. Others stay in float32."""
+"""These compute in float16 if their inputs do, unless the target is slow at that. All others stay in float32."""
 
 _SUMS = frozenset({"Add", "Sum"})
 _SMALL_TYPES = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.FLOAT16)
@@ -99,12 +99,12 @@ class Ranges:
             if found is Range.HALF:
                 self.halves[node] = None
             for value in filter(None, node.outputs):
-                # Indices and truth values have no part in what they were computed from.
+                # Indices and booleans are not large because their inputs were.
                 is_plain = value.type.elem_type not in (0, TensorProto.FLOAT, TensorProto.DOUBLE)
                 self._ranges[value] = Range.SINGLE if is_plain else found
 
     def _of_bodies(self, node: Node) -> Range:
-        """A body's inputs and outputs keep their types. What it returns may be its input in the next turn."""
+        """The range of a node's subgraphs, whose inputs and outputs keep their types. A loop's results feed back in."""
         found = max([Range.SINGLE, *[self._of_input(node, value) for value in node.inputs if value]])
         for body in node.bodies:
             while True:
@@ -183,7 +183,7 @@ def _smallest(tensor: Tensor) -> float:
 
 
 def _residual_streams(graph: Graph) -> set[Node]:
-    """The sums that are read through an RMS normalization, with the products that are added into them.
+    """The sums that feed an RMS normalization, and the products that are added into them.
 
     Nothing in training keeps such a residual stream small. T5's passes 65,504, and SmolLM2's comes to half of that.
     """
@@ -198,7 +198,7 @@ def _residual_streams(graph: Graph) -> set[Node]:
 
 
 def _is_part_of_gelu(node: Node) -> bool:
-    """Whether it reads an x that is also scaled for an `Erf`."""
+    """Whether the node reads an x that is also scaled for an `Erf`, as in a written-out Gelu."""
     readers = [reader for value in node.inputs if value and value.const is None for reader in value.uses]
     return any(after.op == "Erf" for reader in readers if reader.op in ("Mul", "Div") for after in reader.output.uses)
 
@@ -223,7 +223,7 @@ def _normalizes(node: Node) -> bool:
 
 
 def _is_statistic(value: Value | None, inverted: bool) -> bool:
-    """Whether steps on it alone lead from a reduction to the value, or to its reciprocal if it is to be `inverted`."""
+    """Whether the value is a function of a reduction alone. With `inverted`, it must be the reciprocal of one."""
     for _ in range(_MAX_STEPS_FROM_REDUCTION):
         node = value and value.producer
         if node is None:

@@ -1,8 +1,8 @@
 """Moves outliers from the activations into the weights.
 
-`x @ w` equals `(x / s) @ (s * w)` for any positive factor on each channel. Activations share one scale, so a few large
-channels leave the others a few steps. The factors even that out. They are handed back, through the nodes that commute
-with them, to a gain or an earlier weight, where they cost nothing.
+`x @ w` equals `(x / s) @ (s * w)` for any positive factor on each channel. All activations share one scale, so a few
+large channels leave only a few integer steps for the others. The factors even that out. The division by them moves
+upstream into a normalization's gain or an earlier weight, where it costs nothing.
 """
 
 from __future__ import annotations
@@ -24,11 +24,11 @@ from onnxwright.rewrite.weights import folded, rounded
 from onnxwright.rules.quantization.layers import Layer, LayerKind, Weight, layers_of
 
 _LEAST_SHARE = 0.25
-"""A channel counts as at least this share of the median one, since other inputs may wake one that was quiet."""
+"""A channel counts as at least this share of the median one, since it may be larger on other inputs."""
 _DEVIATIONS = 3
-"""How far normalized activations are taken to reach."""
+"""Normalized activations are taken to stay within this many standard deviations."""
 _UNEVEN_GAIN = 8
-"""A gain says too little of the activations to act on, unless its largest channel is this many times the median."""
+"""Without data, channels are balanced only if a gain's largest entry is this many times its median."""
 
 
 class Imbalance(NamedTuple):
@@ -42,9 +42,9 @@ class _Absorber(NamedTuple):
     """A product or convolution whose weight can take factors."""
 
     lookups: Sequence[Layer]
-    """Those that are tied to it."""
+    """The embedding lookups that share its weight."""
     imbalance: Imbalance | None
-    """That of its activations, if they are still to be balanced."""
+    """The imbalance of its activations, or None if they need no more balancing."""
 
 
 def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[Layer, Imbalance]) -> None:
@@ -67,7 +67,7 @@ def balance_channels(op: Draft, weights: Sequence[Weight], imbalances: Mapping[L
 
 
 def imbalances_of_gains(weights: Sequence[Weight]) -> dict[Layer, Imbalance]:
-    """What is known without data: a normalization's result is as uneven as its gain and shift make it."""
+    """Estimates imbalances without data: a normalization's result is as uneven as its gain and shift make it."""
     found = {}
     for layer in (layer for weight in weights for layer in weight.of_kind(LayerKind.PRODUCT)):
         node, shifts = unviewed(layer.x).producer, []
@@ -83,7 +83,7 @@ def imbalances_of_gains(weights: Sequence[Weight]) -> dict[Layer, Imbalance]:
 
 
 def _vectors(node: Node, length: int) -> list[Array]:
-    """The magnitudes of its constants that have a number for each channel."""
+    """The absolute values of each of the node's constants that has one number for each channel."""
     tensors = [value.const for value in node.operands if value.const and value.const.shape == (length,)]
     return [np.abs(tensor.array().astype(np.float64)) for tensor in tensors]
 
@@ -120,7 +120,7 @@ class _Channels:
         """Each tensor, with its axis of channels counted from the end."""
         self.nodes: dict[Node, None] = {}
         self._is_closed = True
-        """Whether the nodes take up all factors. Otherwise the layers get a `Mul` in front."""
+        """Whether constants upstream can absorb the factors. Otherwise a `Mul` is put before the layers."""
         try:
             self._spread(start.x, start.channel_axis)
         except Declined:

@@ -1,4 +1,4 @@
-"""What is decided about a model before any of it is quantized."""
+"""The decisions about how to quantize a model, which are all made before any layer is changed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Choices:
-    """They go by names, so they fit any copy of the model. A layer that is left out stays in floats."""
+    """The choices for a model, by name, so that they fit any copy of it. A layer that is left out stays in floats."""
 
     layers: Mapping[tuple[str, int], Choice]
     grids: Mapping[str, Grid] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Commits what has been chosen: one record for each layer, and for each node between two of them."""
+"""Carries out the choices, with one record for each layer and for each node that stays in integers between layers."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Conversion:
         self._region = IntegerRegion(self._op.model.graph, [layer for layer in layers if self._choices[layer].has_grid])
         self._grids = {value: choices.grids[value.name] for value in self._region.values}
         self._on_grid: dict[Value, Value] = {}
-        """For a result that is rounded already, the same numbers in float32."""
+        """Maps each result that is already rounded to its grid to the same numbers in float32."""
 
     def run(self) -> dict[tuple[str, int], Choice]:
         by_node: dict[Node, list[Layer]] = {node: [] for node in self._region.nodes}
@@ -93,7 +93,7 @@ class _Conversion:
         return result
 
     def _in_integers(self, node: Node, layers: Sequence[Layer]) -> dict[Value, Value]:
-        """The node between rounded inputs and a rounded result, which is how runtimes recognize an integer kernel."""
+        """Rebuilds the node with rounded inputs and a rounded result, by which runtimes recognize an integer kernel."""
         op, forms, data = self._op, self._forms, data_inputs(node)
         inputs = [*map(self._rounded, data), *node.inputs[len(data) :]]
         for layer in layers:
@@ -113,7 +113,7 @@ class _Conversion:
         return self._forms.restored(layer.as_read(rounded.steps), rounded.scale, layer.order[-1])
 
     def _bias(self, layer: Layer) -> Value | None:
-        """A float32 vector."""
+        """The layer's bias with its correction, as a float32 vector."""
         op, correction = self._op, self._choices[layer].correction
         if layer.bias is None:
             return None if correction is None else op.constant(correction)

@@ -23,7 +23,7 @@ class Grid(NamedTuple):
 
 
 class Forms:
-    """`QuantizeLinear` and `DequantizeLinear` with signed integers and no zero points, which most runtimes take."""
+    """Uses `QuantizeLinear` and `DequantizeLinear` with signed integers and no zero points, for most runtimes."""
 
     blocks: ClassVar[Scheme] = Scheme(-8, 7, block=64)
     """The scheme for 4 bits."""
@@ -35,13 +35,13 @@ class Forms:
     scales_at_run_time: ClassVar[bool] = False
     """Whether `product` rounds its activations by itself, and so needs no grid."""
     conversion_cost: ClassVar[int] = 0
-    """How many multiplications in integers make up for taking one activation to floats and back."""
+    """Converting one activation to floats and back costs as much as integers save in this many multiplications."""
 
     def __init__(self, op: Draft) -> None:
         self.op = op
 
     def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
-        """A weight for a node that computes in floats. Otherwise as `dequantized`."""
+        """Like `dequantized`, for a weight whose node will compute in floats."""
         return self.dequantized(steps, scale, axis)
 
     def dequantized(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
@@ -65,11 +65,11 @@ class Forms:
         return op.Add(result, self.cast(bias, x.elem_type)) if bias else result
 
     def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
-        """Entries of a table, in float32. They run along this axis of `steps`."""
+        """Looks up entries of a quantized table, in float32. The indices select along `axis` of `steps`."""
         return self.entries(self.dequantized(steps, scale, axis), indices, axis)
 
     def entries(self, table: Value, indices: Value, axis: int) -> Value:
-        """Looks entries up, and puts their contents last."""
+        """Looks up entries along an axis of the table, and puts their contents on the last axis."""
         found = self.op.Gather(table, indices, axis=axis)
         return self.op.Transpose(found, perm=[*range(1, indices.rank + 1), 0]) if axis else found
 
@@ -87,7 +87,7 @@ class Forms:
 
     @contextmanager
     def _in_main_graph(self) -> Iterator[Draft]:
-        """There all subgraphs share one copy of a weight. Runtimes look for it beside its `DequantizeLinear`."""
+        """Makes nodes in the main graph, where subgraphs share a weight and runtimes find it beside its reader."""
         op = self.op
         graph, op.graph = op.graph, op.model.graph
         try:

@@ -56,11 +56,11 @@ class Layer:
     kind: LayerKind
     node: Node
     position: int
-    """The weight's, among the inputs of the node."""
+    """The index of the weight among the node's inputs."""
     weight: Tensor
-    """As the node reads it, which may be through a `Transpose` node."""
+    """The weight as the node reads it, which may be through a `Transpose` node."""
     order: tuple[int, ...]
-    """The axes of the weight as the matrix runs through them. The last two are the input and the output channels."""
+    """The perm that orders the weight's axes as the matrix has them. The last two are input and output channels."""
     bias: Value | None = None
     adder: Node | None = None
     """The `Add` that applies the bias of a `MatMul`."""
@@ -85,7 +85,7 @@ class Layer:
 
     @property
     def channel_axis(self) -> int:
-        """In the activations and in the result, counted from the end."""
+        """The axis of the channels in the activations and in the result, counted from the end."""
         return 1 - len(self.order)
 
     @property
@@ -105,7 +105,7 @@ class Layer:
         return cast(reshape(ordered, (prod(self.sizes[:-1]), self.sizes[-1])), TensorProto.FLOAT)
 
     def as_read(self, matrix: Tensor) -> Tensor:
-        """A matrix with its elements where the weight has them."""
+        """The inverse of `matrix`: gives a matrix the shape and the order of axes that the weight has."""
         return transpose(reshape(matrix, self.sizes), np.argsort(self.order).tolist())
 
 
@@ -125,7 +125,7 @@ def is_quantized(model: Model) -> bool:
 
 
 def find_weights(model: Model) -> list[Weight]:
-    """In the order of their first use. Of a model that is quantized already, only the tables that are not."""
+    """The weights to quantize, in the order of first use. In a quantized model, only the tables still in floats."""
     layers = [layer for node in model.graph.all_nodes() for layer in layers_of(node)]
     if is_quantized(model):
         tables = [layer for layer in layers if layer.kind is LayerKind.LOOKUP]
@@ -242,7 +242,7 @@ def _is_ordinary(matrix: Tensor) -> bool:
 
 
 def _are_equal(a: Tensor, b: Tensor) -> bool:
-    """In strips of columns, since one of the two is stored the other way round."""
+    """Compares two matrices in strips of columns, since one of the two is stored transposed."""
     if a.shape != b.shape or sample_key(a) != sample_key(b):
         return False
     strips = cut(whole(a.shape), _COMPARED_ELEMENTS, first=1)

@@ -10,7 +10,7 @@ from onnxwright.ops.traits import VIEWS
 from onnxwright.rules.quantization.layers import Layer, LayerKind
 
 SELECTING = VIEWS | {"DepthToSpace", "MaxPool", "Slice", "Transpose"}
-"""Their results are on the grid of their inputs."""
+"""These operators only select elements, so their results stay on the grid of their inputs."""
 _COMBINING = {"Add", "AveragePool", "Concat", "GlobalAveragePool"}
 _CLAMPS = ("Relu", "Clip")
 
@@ -20,9 +20,9 @@ class IntegerRegion:
 
     def __init__(self, graph: Graph, layers: Collection[Layer]) -> None:
         self.nodes: dict[Node, Node | None] = {}
-        """Those whose results are rounded, in order. Each has the clamp, if any, that comes before the rounding."""
+        """The nodes whose results are rounded, in order, each with the clamp before the rounding, if there is one."""
         self.values = dict.fromkeys(layer.x for layer in layers)
-        """All that are rounded."""
+        """All values that are rounded to a grid."""
         convolutions = {layer.node for layer in layers if layer.kind is LayerKind.CONVOLUTION}
         nodes = graph.ordered()
         wanted = {node.operand() for node in convolutions}

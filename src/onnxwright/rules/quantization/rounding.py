@@ -13,7 +13,7 @@ from onnxwright.ops.recipes.blocks import PIECE_BYTES, BoxReader, grain, replace
 from onnxwright.rules.quantization.layers import LayerKind, Weight
 
 LEAST_SCALE = 1e-30
-"""What a channel of zeros gets, since a scale must be positive."""
+"""The scale of a channel of zeros, since a scale must be positive."""
 
 PAIR_LIMIT = 128
 """The most that two neighbouring weights of one sign may add up to.
@@ -43,7 +43,7 @@ FULL = Scheme(-127, 127)
 """For weights that are never multiplied as integers."""
 PAIRED = Scheme(-127, 127, is_paired=True)
 NARROW = Scheme(-PAIR_LIMIT // 2, PAIR_LIMIT // 2)
-"""Safe whichever weights a kernel pairs. With an odd number of input channels, kernels differ in that."""
+"""Keeps `PAIR_LIMIT` for any two weights, since kernels pair them differently on an odd number of input channels."""
 
 
 class Rounded(NamedTuple):
@@ -51,14 +51,14 @@ class Rounded(NamedTuple):
 
     scheme: Scheme
     steps: Tensor
-    """In int8, whatever the scheme."""
+    """The integers, stored as int8 in every scheme."""
     scale: Tensor
     """[channels], or [blocks, channels]."""
     zero: Tensor | None = None
 
 
 def scheme_for(weight: Weight, blocks: Scheme | None) -> Scheme:
-    """`blocks` is the 4-bit scheme, if that is wanted. Only products have kernels for it."""
+    """Chooses the scheme for a weight. `blocks` is the 4-bit scheme, if that is wanted. Only products can use it."""
     if blocks and weight.of_kind(LayerKind.PRODUCT) == weight.layers:
         return blocks
     multiplied = weight.of_kind(LayerKind.PRODUCT, LayerKind.CONVOLUTION)
@@ -72,7 +72,7 @@ def round_to_nearest(matrix: Tensor, scheme: Scheme, least_scale: Array | float 
 
 
 def _round_channels(matrix: Tensor, scheme: Scheme, least_scale: Array | float) -> Rounded:
-    """A pair comes to at most 127 steps, and rounding adds at most half a step to each of the two."""
+    """Rounds with a scale for each column. A pair sums to at most 127 steps, plus half a step each from rounding."""
     scale = np.maximum(_peaks(matrix, scheme.is_paired) / scheme.high, least_scale).astype(np.float32)
     stored = MemoryTensor.of(scale)
     return Rounded(scheme, cast(derive("Round", derive("Div", matrix, stored)), TensorProto.INT8), stored)
@@ -92,7 +92,7 @@ def _peaks(matrix: Tensor, of_pairs: bool) -> Array:
 
 
 def _round_blocks(matrix: Tensor, scheme: Scheme) -> Rounded:
-    """The scales are recipes too, since those of a large model would not fit in memory."""
+    """Rounds with a scale for each block. The scales are recipes too, as a large model's would not fit in memory."""
     terms, channels = matrix.shape
     blocks = reshape(pad_rows(matrix, scheme.block), (-1, scheme.block, channels))
     low = derive("Min", derive("ReduceMin", blocks, [1]), 0)
