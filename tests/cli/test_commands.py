@@ -36,6 +36,14 @@ def test_optimize_prints_a_table_or_json(command, source):
     assert onnx.load(out).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2
 
 
+def test_a_size_that_hardly_changes_gets_no_percentage(command, source):
+    model = onnx.load(source)
+    model.doc_string = "x" * 100_000
+    onnx.save(model, source)
+    table = command("optimize", source, source.with_name("out.onnx"))[1]
+    assert re.search(r"^file size +100\.\d kB +100\.\d kB$", table, re.M)
+
+
 def test_a_file_of_patterns(command, source):
     patterns = source.with_name("mine.py")
     patterns.write_text(

@@ -47,12 +47,8 @@ def echo_summary(summary: dict[str, Any]) -> None:
     before, after = summary["before"], summary["after"]
     operators = sorted({*before["operators"], *after["operators"]})
     rows = [row(op, before["operators"].get(op, 0), after["operators"].get(op, 0)) for op in operators]
-    size = (
-        "file size",
-        file_size(before["bytes"]),
-        file_size(after["bytes"]),
-        f"{after['bytes'] / before['bytes'] - 1:+.0%}",
-    )
+    percent = round(100 * after["bytes"] / before["bytes"] - 100)
+    size = "file size", file_size(before["bytes"]), file_size(after["bytes"]), f"{percent:+}%" if percent else ""
     echo_table(
         ("operator", "before", "after", "change"), [*rows, (), row("nodes", before["nodes"], after["nodes"]), size]
     )
