@@ -22,12 +22,14 @@ class Context:
         self.graph = builder.graph
         """The graph that is being examined, which is also where new nodes go. A pass sets it."""
         self.target: Target = default_target()
+        """The runtime that must run the result."""
         self.exact = False
         """Whether every floating-point result must keep its bits."""
         self._states: dict[object, Any] = {}
 
     @property
     def opset(self) -> int:
+        """The model's opset."""
         return self.model.opset
 
     def supports(self, op_type: str, elem_type: int = 0, rank: int = 0) -> bool:

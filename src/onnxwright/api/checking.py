@@ -72,7 +72,7 @@ def bench(before: Source, after: Source, *, inputs: Inputs = None, threads: int 
 
     Args:
         inputs: as for `check`. By default the batch is 1, and other open sizes are 128 where the models take that.
-        threads: onnxruntime's, where 0 is all cores.
+        threads: how many threads onnxruntime uses. 0 means all cores.
         seconds: how long to time. While the noise is large, timing goes on for up to five times as long.
     """
     require_runtime()
@@ -107,13 +107,13 @@ def bisect(
     observer: Observer | None = None,
     base_dir: str | PathLike[str] | None = None,
 ) -> Culprit | None:
-    """Find the first record of a log after which the check fails. None if it passes after the last.
+    """Find the first record of a log after which the check fails. Return None if the whole log passes.
 
     Args:
         run: a test in place of the check: a command with `{}` for the model's path, or a function that takes the
             path and returns whether the model is good.
         save_as: where to write the record's nodes, as `<save_as>.before.onnx` and `<save_as>.after.onnx`.
-        observer: is told the number of records in each model tried, and what was wrong with it.
+        observer: is called for each model that is tried, with its number of records and what was wrong with it.
     """
     if run is not None and (inputs or tolerance is not None):
         raise UsageError("inputs and a tolerance are for the check, and cannot go to a test of your own")

@@ -55,14 +55,16 @@ def optimize_folder(
 ) -> dict[str, Optimized]:
     """Optimize each `.onnx` file under `source` into `destination`, and copy the files beside them.
 
-    Each model gets those entries of an option that name something in it. All files are written together: after an
-    error, or a failed check, none is. The results come back by their paths in the folder, up to one that fails.
+    An option that names an input, a dimension or a tensor applies to the models that have it. After an error or a
+    failed check, no file is written. It returns each model's `result` and `verdict` by the model's path in the folder,
+    and stops at the first that fails its check.
 
     Args:
         check: whether to compare each result with its source.
         inputs: those for the check. Like `calibration`, they may be a dictionary by model, as in
             `{"encoder_model": "frames.npz"}`, or a folder that has a file or folder named after each model.
-        logs: a folder for a log of each model. `reports` is one for their pages.
+        logs: a folder that gets a log for each model.
+        reports: a folder that gets a report for each model.
     """
     root, out = Path(source), Path(destination)
     calibration = options.pop("calibration", None)

@@ -27,11 +27,11 @@ def replay_log(
 ) -> GraphBuilder:
     """Make the result of a log again, or the model after its first `until` records. No pattern runs.
 
-    `save` and `to_onnx` of what this returns give the model. Raises `ReplayError` for another source or a damaged log.
+    The builder that it returns has `save` and `to_onnx`. Another source or a damaged log raises `ReplayError`.
 
     Args:
         save_as: where to write the model. That is faster than a later `save`, since the weights are read only once.
-        progress: is told the bytes written, and their total.
+        progress: is called with the bytes written so far, and their total.
     """
     history, result, confirm_weights = logs.open_log(serde.load(source, base_dir), log)
     if until is not None:
@@ -50,5 +50,5 @@ def replay_log(
 def explain(
     source: Source, log: str | PathLike[str], name: str, *, base_dir: str | PathLike[str] | None = None
 ) -> logs.Explanation:
-    """Where a node or tensor of the source went, or where one of the result came from."""
+    """Tell where a node or tensor of the source went, or where one of the result came from. Print the answer."""
     return logs.explain(logs.read_log(serde.load(source, base_dir), log), name)

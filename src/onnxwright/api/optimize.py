@@ -37,7 +37,11 @@ def _with_keywords_of(table: Callable[_Keywords, Options]) -> Callable[[Callable
 
 @_with_keywords_of(Options)
 def optimize(model: Held | Model, **options: Any) -> Result:
-    """Optimize a model, which is not changed: a path, a proto, bytes, a binary file, or what PyTorch has exported."""
+    """Optimize a model, and return the result. The model itself is not changed.
+
+    It may be a path, a `ModelProto`, bytes, a binary file, an `onnx_ir.Model` or PyTorch's `ONNXProgram`. Each option
+    is a keyword. Bad usage and bad input raise an `OnnxwrightError`.
+    """
     return Result(model, checked_options(options))
 
 

@@ -16,7 +16,12 @@ from onnxwright.targets import DEFAULT
 
 
 class GraphOptimizer:
-    """`patterns` selects by name or by object; False means clean-up alone, which always runs."""
+    """Optimizes a builder's graph in place.
+
+    Args:
+        patterns: the patterns to apply, as names or objects. The default is all standard ones. False leaves only the
+            clean-up, which always runs.
+    """
 
     def __init__(
         self,
@@ -36,7 +41,7 @@ class GraphOptimizer:
         self.report = self._engine.report
 
     def optimize(self) -> list[LocalRewriting]:
-        """Rewrite until nothing is left to do, and return the records of that."""
+        """Rewrite until nothing is left to do, and return the records of the changes."""
         before = len(self.builder.rewrites)
         with collection_paused():
             self._engine.run()

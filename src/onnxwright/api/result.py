@@ -27,7 +27,7 @@ class Result(Run):
     """An optimized model, with the record of each change."""
 
     trials: Sequence[Trial] = ()
-    """The timings by which `tune` chose."""
+    """The timings by which `tune` made its choices."""
     _saved_as: Path | None = None
 
     def save(
@@ -37,16 +37,20 @@ class Result(Run):
         transaction: Transaction | None = None,
         external_data: bool | None = None,
     ) -> None:
-        """Write the model atomically, streaming its weights.
+        """Write the model, streaming its weights. If that fails, an earlier file at the path stays whole.
 
-        `external_data` asks for a data file, or for one file. By default it follows the source, up to 2 GB.
-        Files that are saved with one `transaction` take their names together, when that ends.
+        Args:
+            progress: is called with the bytes written so far, and their total.
+            transaction: makes the file appear together with the transaction's other files, when that ends.
+            external_data: True asks for a data file, and False for one file. By default a model gets a data file if its
+                source had one, or if it passes 2 GB.
         """
         with collection_paused():
             self.builder.save(path, progress, transaction, external_data)
         self._saved_as = Path(path)
 
     def to_onnx(self) -> ModelProto:
+        """Return the model as a proto, which holds all of its weights in memory."""
         with collection_paused():
             return self.builder.to_onnx()
 
@@ -59,7 +63,7 @@ class Result(Run):
         return checking.bench_result(self, inputs, threads, seconds)
 
     def explain(self, name: str) -> log.Explanation:
-        """Where a node or tensor of the source went, or where one of the result came from."""
+        """Tell where a node or tensor of the source went, or where one of the result came from."""
         return log.explain(self.history, name)
 
     def save_log(self, path: str | PathLike[str], transaction: Transaction | None = None) -> None:

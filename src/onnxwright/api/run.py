@@ -52,6 +52,7 @@ class Run:
         with collection_paused():
             self.builder = builder = GraphBuilder(source, base_dir=self._base_dir)
             self.operators_before = count_operators(builder.model)
+            """How often the source uses each operator."""
             old_opset = builder.model.opset
             if options.changes_interface:
                 surgery.set_interface(builder, options, target)
@@ -76,7 +77,7 @@ class Run:
             require_same_kernels(builder.model, old_opset)
         fitting.finish(builder, self.target, is_converted=self.quantized is not None)
         self.report: Report = optimizer.report
-        """For each pattern: attempts, matches, rejections by reason, seconds."""
+        """Each pattern's attempts, matches, reasons for declining and time."""
         self.seconds = perf_counter() - start
 
     def rerun(self: AnyRun, **changes: Any) -> AnyRun:
@@ -90,12 +91,12 @@ class Run:
 
     @property
     def loss(self) -> Loss | None:
-        """Of a quantized result: each output's error, and each layer's precision and share in that error."""
+        """What quantizing cost, or None if the result is not quantized."""
         return self.quantized.loss if self.quantized else None
 
     @property
     def advice(self) -> str:
-        """What `freeze` would gain, if the model has inputs with defaults. It takes a second run to find that out."""
+        """A sentence on what `freeze` would gain, or "" if no input has a default. It takes a second run."""
         count = len(self.builder.graph.defaults)
         if not count or self.options.freeze:
             return ""
@@ -109,11 +110,12 @@ class Run:
 
     @property
     def rewrites(self) -> list[LocalRewriting]:
-        """Every change, in order."""
+        """The record of every change, in order."""
         return list(self.builder.rewrites)
 
     @property
     def operators_after(self) -> Counter[str]:
+        """How often the result uses each operator."""
         return count_operators(self.builder.model)
 
     @property

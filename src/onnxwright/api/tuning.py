@@ -17,13 +17,13 @@ from onnxwright.verify.timing import Trial
 
 
 def tune(model: Source, *, inputs: Inputs = None, threads: int = 1, seconds: float = 2.0, **options: Any) -> Result:
-    """`optimize`, with each optional group of rewrites left out if it loses by more than the noise.
+    """Optimize a model, and leave out each optional group of rewrites that clearly makes it slower here.
 
-    `result.trials` holds the timings, and `result.options.skip` what gives the same result without them.
+    `result.trials` holds the timings, and `result.options.skip` gives the same result without timing.
 
     Args:
         inputs: those to time on, as for `check`. Give real ones: what wins depends on their sizes.
-        threads: onnxruntime's, where 0 is all cores.
+        threads: how many threads onnxruntime uses. 0 means all cores.
         seconds: how long to time each group, as for `bench`.
     """
     require_runtime()

@@ -44,6 +44,7 @@ class Author(NodeMaker):
         self.model = model
         self.graph = graph
         self.op = Operators(self)
+        """Adds nodes: `g.op.Relu(x)` is short for `g.make_node("Relu", [x])`."""
         self._values = values
         self._conforming: set[Hashable] = set()
 
@@ -52,12 +53,15 @@ class Author(NodeMaker):
         return Body(self, name)
 
     def inp(self, name: str, elem_type: Any, shape: DeclaredShape) -> str:
+        """Short for `make_input`."""
         return self.make_input(name, elem_type, shape)
 
     def init(self, array: Any, name: str | None = None) -> str:
+        """Short for `make_initializer`."""
         return self.make_initializer(array, name)
 
     def out(self, name: str, elem_type: Any = None, shape: DeclaredShape = None) -> str:
+        """Short for `make_output`."""
         return self.make_output(name, elem_type, shape)
 
     def make_input(self, name: str, elem_type: Any, shape: DeclaredShape) -> str:
@@ -131,7 +135,7 @@ class Author(NodeMaker):
         return tuple([value.name if value else "" for value in node.outputs])
 
     def make_output(self, name: str, elem_type: Any = None, shape: DeclaredShape = None) -> str:
-        """Declare an output. What is not given is what inference found."""
+        """Declare an output. Its element type and shape are the inferred ones, unless they are given."""
         self._type(name)
         value = self.value(name)
         # The checker wants the ranks of a model's inputs and outputs. Runtimes do not, so a user may go without both.
@@ -154,11 +158,11 @@ class Author(NodeMaker):
         return value
 
     def shape(self, name: str) -> Shape | None:
-        """Sizes are ints or expressions, which print as formulas. None where even the rank is unknown."""
+        """A value's sizes, as integers and expressions. It is None where even the rank is unknown."""
         return self._type(name).shape
 
     def elem_type(self, name: str) -> int:
-        """ONNX's number for it, 0 where it is unknown."""
+        """ONNX's number for a value's element type, or 0 where that is unknown."""
         return self._type(name).elem_type
 
     @property

@@ -85,6 +85,7 @@ class GraphBuilder(Author):
     @overload
     def to_onnx(self, kind: Literal["graph"]) -> GraphProto: ...
     def to_onnx(self, kind: str = "model") -> ModelProto | GraphProto:
+        """Return the model as a proto, or only its graph."""
         if kind not in ("model", "graph"):
             raise BuildError(f"a builder exports a 'model' or a 'graph', not {kind!r}")
         with serde.collection_paused(), self._finished() as model:
@@ -92,6 +93,7 @@ class GraphBuilder(Author):
         return proto if kind == "model" else proto.graph
 
     def build_graph(self) -> GraphProto:
+        """Return the graph as a proto."""
         return self.to_onnx("graph")
 
     def save(

@@ -23,7 +23,10 @@ def divide(op: Op, a: int, b: int) -> int:
 
 
 def evaluate(dim: Dim, values: Mapping[Any, int]) -> int:
-    """The keys of `values` are names, or symbols themselves. No name refers to an anonymous symbol."""
+    """The value of `dim`, given values by name or by symbol. An anonymous symbol must be given as itself.
+
+    If a value is missing, an `ExpressionError` names its symbol.
+    """
     if not isinstance(dim, Expr):
         return index(dim)
     if dim.op == "sum":

@@ -267,12 +267,15 @@ def _symbol(op: Op, name: str, low: int | None, high: int | None) -> Expr:
 
 
 def symbol(name: str, low: int | None = 0, high: int | None = MAX_SIZE) -> Expr:
-    """A size, opaque whatever its name reads like. With `low=None` it is any int64. Other bounds, another symbol."""
+    """A named size. The name is never read as a formula.
+
+    With `low=None` it may be any int64. The same name with other bounds is another symbol.
+    """
     return _symbol("symbol", name, low, high)
 
 
 def anonymous(label: str, low: int | None = 0, high: int | None = MAX_SIZE) -> Expr:
-    """A symbol that no name refers to. One label, one symbol: give each unknown a label of its own."""
+    """A symbol that no name refers to. Equal labels give the same symbol, so give each unknown its own."""
     return _symbol("anonymous", str(label), low, high)
 
 

@@ -46,6 +46,7 @@ class Value:
         self.const = const
         """Its contents, if it is an initializer that callers cannot override or the output of a `Constant`."""
         self.producer: Node | None = None
+        """The node that computes it, or None for an input or an initializer."""
         self.uses: dict[Node, int] = {}
         """Each reader, with the index of its input. Readers in subgraphs, `Graph.exit` and `Model.keeper` count."""
         self.type: Type = UNKNOWN
@@ -54,19 +55,21 @@ class Value:
 
     @property
     def elem_type(self) -> int:
-        """Like `shape` and `rank`, it makes a pattern decline where it is not known."""
+        """ONNX's number for its element type. A pattern that asks declines where that is not known."""
         if not self.type.elem_type:
             raise Declined("an element type is unknown")
         return self.type.elem_type
 
     @property
     def shape(self) -> Shape:
+        """Its sizes, as integers and expressions. A pattern that asks declines where the rank is not known."""
         if self.type.shape is None:
             raise Declined("a rank is unknown")
         return self.type.shape
 
     @property
     def rank(self) -> int:
+        """Its number of axes. A pattern that asks declines where that is not known."""
         return len(self.shape)
 
     @property
@@ -112,7 +115,7 @@ class Node:
         self.op_type = op_type
         self.domain = domain
         self.op = f"{domain}::{op_type}" if domain else op_type
-        """What to dispatch on: another domain's `Relu` is not ours."""
+        """The operator with its domain, such as `Relu` or `com.microsoft::Gelu`. Compare this, and not `op_type`."""
         self.inputs = inputs
         self.outputs = outputs
         self.attrs = attrs
@@ -135,6 +138,7 @@ class Node:
         return value
 
     def input(self, index: int) -> Value | None:
+        """The input at this index, or None where it is omitted."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def operand(self, index: int = 0) -> Value:

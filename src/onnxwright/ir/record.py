@@ -119,22 +119,28 @@ class HeaderRecord(NamedTuple):
 
 
 class LocalRewriting(NamedTuple):
-    """One change that was made. Its size follows the change, not the graph."""
+    """The record of one change. Its size depends on the change, and not on the graph."""
 
     pattern_name: str
+    """The rule or option that made the change."""
     graph_path: tuple[str, ...]
-    """Empty for the main graph."""
+    """The way to the subgraph that changed. It is empty for the main graph."""
     matched_nodes: list[MatchedNode]
-    """The nodes that went."""
+    """The nodes that were removed, each with its `id` and `position`."""
     added_nodes: list[AddedNode]
+    """The nodes that were added, each with its `id` and `position`."""
     removed_initializers: list[str]
+    """The names of the constants that were removed."""
     added_initializers: list[ValueRecord]
+    """The constants that were added."""
     redirects: list[tuple[int, int]]
-    """The readers of each first value now read the second."""
+    """Pairs of value ids. The readers of the first value now read the second."""
     unused: list[int]
-    """Values that nothing read, from which removal started."""
+    """The ids of the values that nothing read, from which removal started."""
     value_renames: list[tuple[str, str]]
+    """The old and the new name of each value that was renamed."""
     header: HeaderRecord | None
+    """Any change to the opsets, the IR version, the functions, the inputs or the outputs."""
 
     @classmethod
     def of(cls, change: Change) -> LocalRewriting:

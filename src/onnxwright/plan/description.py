@@ -18,6 +18,8 @@ from onnxwright.shapes.declared import is_fixed, name_of
 
 @dataclass(frozen=True)
 class ExecutionNode:
+    """A node of a plan."""
+
     op_type: str
     name: str
     input_names: tuple[str, ...]

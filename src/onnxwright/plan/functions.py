@@ -24,7 +24,7 @@ _IR_WITH_OVERLOADS = 10
 
 
 def fuse(op: Draft, op_type: str, *nodes: Node) -> Value | dict[Value, Value]:
-    """For a pattern to return: the outputs of one node that does what these do. They come in order, the root last."""
+    """Make one node of several, for a pattern to return. Give the nodes in order, with the root last."""
     *inner, root = nodes
     require(not any(node.bodies for node in nodes), "a node has a subgraph")
     readers = {reader for node in inner for value in node.outputs if value for reader in value.uses}

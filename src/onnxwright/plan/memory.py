@@ -22,6 +22,8 @@ _RESHAPES = frozenset({"Flatten", "Reshape"})
 
 
 class Peak(NamedTuple):
+    """The most memory that the activations of a run take at once."""
+
     bytes: int
     """The size of the tensors that are alive at once. Feeds, weights and scratch space are not counted."""
     tensor: str

@@ -49,7 +49,7 @@ def build_plan(model: Source, *, base_dir: str | PathLike[str] | None = None) ->
 
 
 class Plan:
-    """Make one with `build_plan`. It is read-only, except through `rewrite`."""
+    """A model's nodes in the order in which they run. `build_plan` makes one, and only `rewrite` changes it."""
 
     __slots__ = ("_builder", "_ir_version", "_order", "_programs", "_stored", "_unfused", "_weights")
 
@@ -65,7 +65,7 @@ class Plan:
 
     @property
     def execution_order(self) -> tuple[ExecutionNode, ...]:
-        """The file's order, except that a node which stands too late moves to just before its first reader."""
+        """The nodes in the file's order, except that one which stands too late moves before its first reader."""
         if self._order is None:
             self._order = describe_nodes(self._builder.model, self._builder.graph, self._weights)
         return self._order
@@ -79,6 +79,7 @@ class Plan:
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
+        """The outputs, as the model declares them."""
         graph = self._builder.graph
         return tuple(describe_tensor(value.name, info) for value, info in zip(graph.outputs, graph.declared_outputs))
 
@@ -144,7 +145,7 @@ class Plan:
     def peak_memory(
         self, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
     ) -> Peak:
-        """What the activations of `run` take at most, given sizes for named dimensions or the shapes of inputs."""
+        """Predict the peak memory of `run`, given sizes for named dimensions or the shapes of inputs."""
         return predict_peak(self._builder, dims or {}, shapes or {})
 
     def to_onnx(self) -> ModelProto:

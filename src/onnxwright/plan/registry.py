@@ -33,9 +33,9 @@ def register_fusion(name: str) -> Callable[[_Registered], _Registered]: ...
 @overload
 def register_fusion(name: str, function: _Registered) -> _Registered: ...
 def register_fusion(name: str, function: Any = _DECORATING) -> Any:
-    """Add a fusion after all others, and return it. Given only the name, it is a decorator.
+    """Add a fusion or a pattern after all others, and return it. Given only the name, it is a decorator.
 
-    A pattern stands for the fusion that applies it.
+    Raises `EmptyFusionNameError`, `FusionNotCallableError` or `FusionExistsError`.
     """
     _check_name(name)
     if function is _DECORATING:
@@ -49,7 +49,7 @@ def register_fusion(name: str, function: Any = _DECORATING) -> Any:
 
 
 def unregister_fusion(name: str) -> Fusion | Pattern:
-    """Remove a fusion, and return it."""
+    """Remove a fusion, and return it. Raises `EmptyFusionNameError` or `FusionNotFoundError`."""
     _check_name(name)
     if name not in _fusions:
         raise FusionNotFoundError(f"no fusion named {name!r} is registered{suggest(name, _fusions)}")
@@ -57,12 +57,15 @@ def unregister_fusion(name: str) -> Fusion | Pattern:
 
 
 def registered_fusions() -> list[str]:
-    """The names, in order of registration."""
+    """Return a new list of the names of the fusions, in order of registration."""
     return list(_fusions)
 
 
 def apply_all_fusions(plan: Plan | None) -> dict[str, int]:
-    """Run each registered fusion once, in order, and return the count of each."""
+    """Run each registered fusion once, in order, and return the count of each. For None, that is `{}`.
+
+    Raises `FusionError` if a fusion returns no count.
+    """
     if plan is None:
         return {}
     if not isinstance(plan, Plan):

@@ -32,16 +32,16 @@ class Operator(Protocol):
 
 
 class Draft(Context, NodeMaker):
-    """`op.Mul(x, 2)` works as the builder's does, but on values, whose types are inferred at once.
+    """The `op` with which patterns and passes make nodes, as in `op.Mul(x, 2)`. Their types are inferred at once.
 
-    A call on constants gives a constant: computed now if it is small, and a recipe otherwise.
+    A call on constants gives a constant. A small one is computed now, and a large one when the model is saved.
     """
 
     def __init__(self, builder: GraphBuilder, pool: ConstantPool | None = None) -> None:
         super().__init__(builder)
         self.pool = pool or ConstantPool(self.model)
         self.same_arithmetic = False
-        """A pattern that `rounds` sets this for a match in which each element is still computed by the same checks."""
+        """A pattern that `rounds` sets this to True for a match whose replacement changes no bit."""
         self._made_weights = False
         self._made_unsupported = False
         """Since the last commit. Most changes do neither, and need no forecast."""
@@ -70,26 +70,26 @@ class Draft(Context, NodeMaker):
         return results[0] if outputs is None and len(results) == 1 and results[0] else tuple(results)
 
     def operator(self, op_type: str) -> Operator:
-        """`op.operator("Mul")` is `op.Mul`."""
+        """Look an operator up by name: `op.operator("Mul")` is `op.Mul`."""
         return cast(Operator, partial(self.call, op_type))
 
     def unfolded(self, op_type: str, *inputs: Operand, **keywords: Any) -> Value:
-        """The output of a node that stays one, though its inputs are constant."""
+        """Make a node that is not folded into a constant, although its inputs are constant."""
         node = self._make(op_type, inputs, None, "", keywords)
         self.builder.inference.infer(node)
         self._kept(node)
         return node.output
 
     def rebuild(self, node: Node, *inputs: Operand, **keywords: Any) -> Value:
-        """Like `node`, and with its name and metadata, but on these inputs and with these attributes changed.
+        """Copy `node` with its name and metadata, but on these inputs and with these attributes changed.
 
-        None removes an attribute. A node with several outputs gives a tuple, for which `rebuild_all` has the type.
+        None removes an attribute. A node with several outputs gives a tuple, so use `rebuild_all` for it.
         """
         results = self.rebuild_all(node, *inputs, **keywords)
         return cast(Value, results[0] if len(results) == 1 else results)
 
     def rebuild_all(self, node: Node, *inputs: Operand, **keywords: Any) -> tuple[Value, ...]:
-        """Each output of such a copy. One that the node omits is None, and no rule reads it."""
+        """Like `rebuild`, but return all outputs. One that the node omits is None."""
         copy = self._make(node.op_type, inputs, len(node.outputs), node.domain, {**node.attrs, **keywords})
         copy.name, copy.source = node.name, node.source
         if None in node.outputs:
@@ -97,22 +97,22 @@ class Draft(Context, NodeMaker):
         return cast("tuple[Value, ...]", tuple(self._finish(copy)))
 
     def constant(self, contents: Any, elem_type: int | None = None) -> Value:
-        """From an array, a `Tensor`, or Python numbers of the given type."""
+        """Make a constant from an array, or from Python numbers of the given type. An equal one is reused."""
         return self._constant(as_tensor(contents, elem_type))
 
     def view(self, x: Value, shape: Sequence[Dim], *tensors: Value) -> Value:
-        """`x` in a shape with as many elements. Sizes that must be read at run time are found as by `sizes`."""
+        """Give `x` another shape, by the simplest node that can. Open sizes are computed as by `sizes`."""
         shape = tuple(shape)
         return constant_view(self, x, shape) or runtime_view(self, x, shape, self.sizes(shape, *tensors, x))
 
     def sizes(self, sizes: Sequence[Dim], *tensors: Value) -> Value:
-        """An int64 vector, read from the shapes of the model's inputs or of these tensors, if they have them all."""
+        """Make an int64 vector of these sizes, from the shapes of the model's inputs or of these tensors."""
         wanted = set(sizes)
         inputs = (value for value in self.model.graph.inputs if not wanted.isdisjoint(value.type.shape or ()))
         return Sizes(self, (*islice(inputs, 8), *tensors)).vector(sizes)
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """What `make` gave for this key before, as in an earlier layer, if that is still in the graph."""
+        """Return what `make` gave for this key before, if that is still in the graph, and else call it."""
         value = self._reusable.get((self.graph, key))
         if value is None or not value.alive:
             value = self._reusable[self.graph, key] = make()
@@ -126,7 +126,7 @@ class Draft(Context, NodeMaker):
         rounds: bool = False,
         flips_zero: bool = False,
     ) -> Change:
-        """Replace values, as one record, unless `check` declines. The flags are those of `pattern`."""
+        """Replace values, as one record, or raise `Declined`. The flags are those of `pattern`."""
         self.check(redirects, Effects(rounds, flips_zero, grows))
         self._made_weights = self._made_unsupported = False
         return self.builder.commit(Patch(name, self.graph, redirects))

@@ -24,16 +24,19 @@ class Stage(IntEnum):
     """Rules join in by stage, once the earlier ones have nothing left to do. In each, passes come before patterns."""
 
     OPSET = -1
-    """Once, before the other rules are chosen: for a pass that changes the opset."""
+    """Runs once, before the other rules are chosen. It is for a pass that changes the opset."""
     PREPARE = 0
-    """Before shapes are inferred."""
+    """For clean-up that needs no shapes, since they are not inferred yet."""
     MAIN = 1
+    """The default for patterns."""
     LAYOUT = 2
+    """The default for passes. The order of axes is chosen here."""
     LATE = 3
     """For forms that are compact or quick, but hide from other patterns what they would match."""
     TARGET = 4
+    """For the rewrites that suit one runtime."""
     SETTLED = 5
-    """Only in a round in which nothing else has changed, so it sees the finished graph."""
+    """Runs only in a round in which nothing else has changed, so it sees the finished graph."""
 
 
 @runtime_checkable

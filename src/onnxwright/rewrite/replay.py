@@ -19,7 +19,7 @@ from onnxwright.ops.recipes import Recipe
 def replay(
     model: Source, rewrites: Iterable[LocalRewriting], *, base_dir: str | PathLike[str] | None = None
 ) -> GraphProto:
-    """The graph that these records make of the model that they were made on. The model is not changed."""
+    """Apply records to the model that they were made on, and return the new graph. The model is not changed."""
     replayer = Replayer(GraphBuilder(model, base_dir=base_dir))
     for record in rewrites:
         replayer.apply(record)

@@ -19,14 +19,14 @@ class PatternStatistics:
 
 
 class Report(Mapping[str, PatternStatistics]):
-    """The statistics of each pattern and pass, by name."""
+    """The `attempts`, `matches`, `rejections` and `seconds` of each pattern and pass, by its name."""
 
     def __init__(self, statistics: dict[str, PatternStatistics], diagnose: Callable[[str, str], str]) -> None:
         self._statistics = statistics
         self._diagnose = diagnose
 
     def why(self, pattern: str, node: str) -> str:
-        """Why a pattern does not fire on a node of the graph as it stands, named by itself or by an output."""
+        """Tell why a pattern does not fire on a node of the result. `node` is its name, or that of an output."""
         return self._diagnose(pattern, node)
 
     def __getitem__(self, name: str) -> PatternStatistics:

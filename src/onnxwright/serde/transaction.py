@@ -35,9 +35,9 @@ class _Staged:
 
 
 class Transaction:
-    """Each file is written under a temporary name. Leaving the `with` block commits them, unless it raises.
+    """Makes several files change together, at the end of a `with` block. If the block raises, none changes.
 
-    They take their names in the order in which they were written. If one cannot, the earlier files come back.
+    Each is written under a temporary name. If one cannot take its own name, the earlier files come back.
     """
 
     def __init__(self) -> None:

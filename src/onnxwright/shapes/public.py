@@ -22,15 +22,7 @@ from onnxwright.shapes.policy import declare
 
 
 class ShapeInference:
-    """The element type and the symbolic shape of each tensor of a model.
-
-    >>> inference = ShapeInference()
-    >>> inference.run_model("model.onnx")
-    >>> inference.get_shape("logits")
-    ('batch', 'past+new', 49152)
-    >>> inference.evaluate_shape("logits", {"batch": 1, "past": 5, "new": 2})
-    (1, 7, 49152)
-    """
+    """Infers the element type and the symbolic shape of each tensor of a model. Call `run_model` first."""
 
     def __init__(self) -> None:
         self._rules: dict[str, ShapeRule] = {}
@@ -48,7 +40,10 @@ class ShapeInference:
         shapes: Mapping[str, Sequence[int]] | None = None,
         assume: Iterable[str] | None = None,
     ) -> None:
-        """Infer a model, which is not changed. Its weights are not read."""
+        """Infer the shapes of a model, without changing it or reading its weights.
+
+        `dims`, `shapes` and `assume` fix input sizes and state facts about them, as they do for `optimize`.
+        """
         self._inference = None
         loaded = load_valid(model)
         if patch := fix_inputs(loaded, dims, shapes, assume):
@@ -70,7 +65,7 @@ class ShapeInference:
         return self._inference
 
     def type_of(self, name: str) -> Type:
-        """All that is known of a value."""
+        """All that is known of a value, including the contents of a small tensor and the items of a sequence."""
         value = self.model.values.get(name)
         if value is None:
             raise UsageError(f"the model has no value named {name!r}")
@@ -83,6 +78,7 @@ class ShapeInference:
         return elem_type
 
     def get_rank(self, name: str) -> int:
+        """The number of axes."""
         return len(self.get_expressions(name))
 
     def get_shape(self, name: str) -> tuple[int | str, ...]:
@@ -98,7 +94,10 @@ class ShapeInference:
         return known.shape
 
     def evaluate_shape(self, name: str, dimensions: Mapping[str, int]) -> tuple[int, ...]:
-        """The shape for given input sizes. An anonymous input dimension goes by its place, as in `image[2]`."""
+        """The shape as integers, for the given input sizes. If one is missing, a `ShapeError` names it.
+
+        An anonymous input dimension is named by its place, as in `image[2]`.
+        """
         by_place = {
             place(value, axis): dimensions[label]
             for value in self.model.graph.inputs
@@ -111,7 +110,7 @@ class ShapeInference:
             raise ShapeError(f"cannot evaluate the shape of {name!r}: {error}") from None
 
     def update_shapes(self, model: ModelProto) -> None:
-        """Replace the shape notes of the model that was inferred. Its inputs and outputs keep their dimension names."""
+        """Write the inferred shapes into the proto as notes. Its inputs and outputs keep their dimension names."""
         inference = self._last_run
         if inference.exposure.disputed:
             inference.run()

@@ -58,11 +58,13 @@ def relative_error(distances: Iterable[Distance]) -> float:
 
 @dataclass(frozen=True)
 class LayerLoss:
+    """The precision of one layer, and its part in the error."""
+
     name: str
-    """The node's, or else that of its result."""
+    """The name of the node, or else of its output."""
     op: str
     precision: str
-    """That of its weights: "int4", "int8", or "float" if it was spared."""
+    """The type of its weights: "int4", "int8", or "float" if it was spared."""
     share: float | None
     """Its part of the squared error of `Loss.main_output`, if that was measured."""
 
@@ -72,13 +74,13 @@ class Loss:
     """What quantizing did, and what that cost."""
 
     layers: Sequence[LayerLoss]
-    """In the order of the graph."""
+    """The layers with weights, in the order of the graph."""
     errors: Mapping[str, float] = field(default_factory=dict)
-    """For each output. Empty if nothing was measured."""
+    """The error of each output, by name. It is empty if nothing was measured."""
     items: int = 0
     """How many sets of inputs were measured on. Calibration saw none of them."""
     main_output: str | None = None
-    """The one that the layers' shares are of."""
+    """The output whose error the layers' shares refer to."""
     notes: Sequence[str] = ()
 
     def as_json(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Cost:
-    """That of a node, or of all the nodes of an operator, in one run."""
+    """What a node, or all the nodes of an operator, cost in one run."""
 
     name: str
     op: str
@@ -57,8 +57,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Profile:
+    """Where a model's time goes. It prints as the command shows it."""
+
     nodes: Sequence[Cost]
-    """Those that ran, after the runtime's own fusions, the slowest first."""
+    """The cost of each node that ran after the runtime's own fusions, the slowest first."""
     inputs: str
     rounds: int
     notes: Sequence[str] = ()
@@ -69,7 +71,7 @@ class Profile:
 
     @property
     def operators(self) -> list[Cost]:
-        """The slowest first."""
+        """The cost of each operator, the slowest first."""
         groups: dict[str, list[Cost]] = {}
         for node in self.nodes:
             groups.setdefault(node.op, []).append(node)
@@ -77,7 +79,7 @@ class Profile:
 
     @property
     def advice(self) -> list[str]:
-        """For each kind of work that takes a tenth of the time or more, the largest first."""
+        """A hint for each kind of work that takes a tenth of the time or more, the largest first."""
         shares: dict[Kind, float] = dict.fromkeys(Kind, 0)
         for node in self.nodes:
             shares[node.kind] += node.share

@@ -27,9 +27,12 @@ _PATIENCE = 5
 
 @dataclass(frozen=True)
 class Timing:
+    """The latencies of two models, measured side by side."""
+
     before: float
-    """The median seconds of a run."""
+    """The median seconds of a run of the first model."""
     after: float
+    """The median seconds of a run of the second model."""
     ratio: float
     """The median of after over before, in rounds that ran them back to back. Below 1 is faster."""
     noise: float
@@ -43,10 +46,12 @@ class Timing:
 
     @property
     def is_faster(self) -> bool:
+        """Whether the second model is faster by more than the noise."""
         return self.ratio + self.noise < 1
 
     @property
     def is_slower(self) -> bool:
+        """Whether the second model is slower by more than the noise."""
         return self.ratio - self.noise > 1
 
     @property

@@ -16,6 +16,7 @@ class Culprit:
     """The record after which a test first fails."""
 
     step: Step
+    """The record, with its `number` and its `pattern`."""
     is_skippable: bool
     runs: int
     problem: str
@@ -25,6 +26,7 @@ class Culprit:
 
     @property
     def advice(self) -> str:
+        """A sentence on how to do without this change."""
         if self.is_skippable:
             return f"to do without it: --skip {self.step.pattern}"
         return "an option asked for this change; leave that option out to do without it"
@@ -35,20 +37,22 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Verdict:
-    """True if the check passed."""
+    """What a check found. It is true if the check passed, and prints as the command shows it."""
 
     problem: str
-    """Empty if it passed."""
+    """What differs. It is empty if the check passed."""
     inputs: Sequence[str]
     """The shapes of each set of inputs that was compared, or of the one that fails."""
     values: int
     """How many finite numbers were compared."""
     error: float
+    """The largest relative error that was found."""
     tolerance: float
     notes: Sequence[str] = ()
     tensor: str = ""
-    """The first that differs."""
+    """The name of the first tensor that differs."""
     culprit: Culprit | None = None
+    """The record with which the difference starts, if that is known."""
 
     def __bool__(self) -> bool:
         return not self.problem
