@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import torch
 import transformers
+from samples import paragraphs, save_items
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -67,3 +68,10 @@ with tempfile.TemporaryDirectory() as folder:
     onnx.save(onnx.load(raw), out / f"{name}.onnx", save_as_external_data=large, location=f"{name}.data")
 for index, size in enumerate([(1, 1, 256), (2, 9, 3)]):
     np.savez(out / f"{name}.feeds{index}.npz", **{k: v.numpy() for k, v in inputs(model.config, *size).items()})
+if not large:  # Prompts of two paragraphs each, with no past: 32 to calibrate on, and 16 others to evaluate on.
+    tokenizer, prose, prompts = transformers.AutoTokenizer.from_pretrained(REPO), paragraphs(), []
+    for pair in zip(prose[:96:2], prose[1::2]):
+        ids = np.array([tokenizer("\n\n".join(pair)).input_ids[:128]])
+        prompts.append(inputs(model.config, 1, ids.size, 0) | {"input_ids": ids})
+    save_items(out / f"{name}.calibration", prompts[:32])
+    save_items(out / f"{name}.evaluation", prompts[32:])

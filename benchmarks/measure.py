@@ -35,7 +35,7 @@ def in_fresh_process(imports, work, source, out, repeat):
         for stale in out.parent.glob(f"{out.name}*"):
             stale.unlink()
         start = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=out.parent, timeout=600)
+        done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=out.parent, timeout=1800)
         work_s, peak_mb = map(float, done.stdout.split()[-2:])
         costs.append((work_s, time.perf_counter() - start, peak_mb))
     return Cost(*map(statistics.median, zip(*costs)))

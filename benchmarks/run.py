@@ -23,6 +23,7 @@ def main():
     )
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--rows", nargs="+", default=[""], help="of the quantizers, those whose names start like this")
     parser.add_argument("--repeat", type=int, default=1, help="take the median of this many runs")
     parser.add_argument("--latency", action="store_true", help="also time the results in onnxruntime, on one thread")
     parser.add_argument("--million", action="store_true", help="scale up to a million nodes")
