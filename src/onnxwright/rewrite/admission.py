@@ -52,7 +52,7 @@ def check_effects(context: Context, old: Value, effects: Effects) -> None:
 
 
 def check_quantization(old: Value, new: Value) -> None:
-    """A `DequantizeLinear` must not come to feed a `QuantizeLinear` with another scale, since runtimes merge the two."""
+    """A `DequantizeLinear` must not come to feed a `QuantizeLinear` with another scale, since runtimes merge them."""
     source = made_by(new, "DequantizeLinear")
     if source and old.producer and old.producer.op not in ("Identity", "Dropout", "DequantizeLinear"):
         differs = any(reader.op == "QuantizeLinear" and reader.inputs[1:] != source.inputs[1:] for reader in old.uses)
