@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 
 from onnxwright.analysis.neighbours import data_inputs
@@ -46,3 +46,13 @@ def descendants(values: Iterable[Value], joins: Callable[[Node, Container[Value]
         if joins(node, reached):
             yield node
             values = filter(None, node.outputs)
+
+
+def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Value | None]) -> list[Node]:
+    """Of nodes that are in order, those that the wanted values depend on."""
+    live, needed = set(wanted), []
+    for node in reversed(nodes):
+        if not live.isdisjoint(filter(None, node.outputs)):
+            needed.append(node)
+            live.update(node.reads())
+    return needed[::-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from onnxwright.analysis.regions import needed_nodes
 from onnxwright.ir import Graph, clone_graph
 from onnxwright.ops.traits import RANDOM
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
@@ -64,12 +65,7 @@ def _trimmed(body: Graph, outputs: Sequence[int], outer: Mapping[Value, Value]) 
     require(all(value.graph is clone for value in clone.outputs), "a result would come from outside the body")
     clone.declared_outputs = [clone.declared_outputs[index] for index in outputs]
     # Unread nodes must go: with an outer value in place of a changing one, inference would learn false facts.
-    needed = set(clone.exit.inputs)
-    for node in reversed(list(clone.nodes)):
-        if needed.isdisjoint(filter(None, node.outputs)):
-            del clone.nodes[node]
-        else:
-            needed.update(node.reads())
+    clone.nodes = dict.fromkeys(needed_nodes(list(clone.nodes), clone.exit.inputs))
     return clone
 
 

@@ -115,7 +115,7 @@ class RebuildSizes(_SizePass):
     def redirects(self, op: Draft, values: list[Value]) -> dict[Value, Value]:
         old = {value: None for value in values if _can_be_rebuilt(value) and not value.is_output}
         needed = _still_read(old)
-        sizes = _Rebuilder(op, old)
+        sizes = _SizeRebuilder(op, old)
         pending = [value.producer for value in reversed(old) if value.producer and value.producer.op == "Shape"]
         redirects = {}
         for value in needed:
@@ -149,7 +149,7 @@ def _known_operands(node: Node) -> list[Value]:
     return [value for value in node.inputs if value and value.type.elem_type in INDEX_TYPES and _is_known(value)]
 
 
-class _Rebuilder(Sizes):
+class _SizeRebuilder(Sizes):
     """Makes tensors of sizes. A size that is in no tensor's shape is computed as the graph first computed it."""
 
     def __init__(self, op: Draft, old: dict[Value, None]) -> None:

@@ -31,7 +31,7 @@ class StoreWeightsOnce:
 
     def run(self, builder: GraphBuilder) -> bool:
         op, before = Draft.of(builder), len(builder.rewrites)
-        weights = op.state(_Weights)
+        weights = op.state(_SimilarWeights)
         for value in [value for graph in builder.graph.walk() for value in graph.constants]:
             for other in weights.candidates(value):
                 # Keep the weight that a MatMul reads: a Gemm takes a transposed weight at no cost.
@@ -73,7 +73,7 @@ def _as_form_of(op: Draft, weight: Value, copy: Value) -> Value:
     return op.unfolded("Reshape", weight, list(theirs.shape))
 
 
-class _Weights:
+class _SimilarWeights:
     """Groups the large float constants that may be equal. One is read only if another has its type and size."""
 
     def __init__(self, op: Draft) -> None:

@@ -11,13 +11,10 @@ from onnxwright.dim import evaluate
 from onnxwright.errors import CheckError
 from onnxwright.ir import Array, Graph, Node, Type, Value, dtype_of
 from onnxwright.ops.lattice import VARIES
+from onnxwright.ops.traits import MOVES_DATA
 from onnxwright.verify.runtime import Feeds
 from onnxwright.verify.sizes import Sizes
 
-_CARRIERS = frozenset(
-    ("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile")
-) | {"Transpose", "Unsqueeze", "Gather"}
-"""Their outputs hold the elements of their first input."""
 _INDEXERS = frozenset(("Gather", "GatherElements", "ScatterElements"))
 _WORDS = np.array(["a", "the", "cat", "Graph", "42", ""], object)
 _FEW = 4
@@ -132,7 +129,7 @@ def _readers(value: Value) -> Iterator[tuple[Node, Value]]:
     for holder in holders:
         for node in holder.uses:
             yield node, holder
-            if node.op in _CARRIERS and (node.input(0) is holder or node.op == "Concat"):
+            if (node.op in MOVES_DATA or node.op == "Cast") and (node.input(0) is holder or node.op == "Concat"):
                 fresh = [output for output in node.outputs if output and output not in seen]
                 seen.update(fresh)
                 holders += fresh

@@ -41,7 +41,7 @@ _MOST_OVERHEAD = 3e-6
 _BUSY = "the machine was busy, so the times of the longest nodes are estimates"
 
 
-class _Call(NamedTuple):
+class _KernelRun(NamedTuple):
     node: str
     seconds: float
     shapes: list[Shape]
@@ -115,25 +115,25 @@ def _run(runner: Runner, feeds: Sequence[Feeds], stopwatch: Stopwatch) -> float:
     return min(spent)
 
 
-def _read_runs(path: Path) -> Iterator[list[_Call]]:
+def _read_runs(path: Path) -> Iterator[list[_KernelRun]]:
     """The calls of each run that the profile holds to its end."""
 
     def shrink(item: dict[str, Any]) -> Any:
         if item.get("cat") == "Node" and item["name"].endswith("_kernel_time"):
             shapes = [tuple(shape) for typed in item["args"]["output_type_shape"] for shape in typed.values()]
-            return _Call(item["name"].removesuffix("_kernel_time"), item["dur"] / 1e6, shapes)
+            return _KernelRun(item["name"].removesuffix("_kernel_time"), item["dur"] / 1e6, shapes)
         return item["name"] if "cat" in item else item
 
-    calls: list[_Call] = []
+    calls: list[_KernelRun] = []
     for event in json.loads(path.read_bytes(), object_hook=shrink):
-        if isinstance(event, _Call):
+        if isinstance(event, _KernelRun):
             calls.append(event)
         elif event == "model_run":
             yield calls
             calls = []
 
 
-def _least_times(rounds: Sequence[Sequence[list[_Call]]], nodes: Mapping[str, Node]) -> dict[str, float]:
+def _least_times(rounds: Sequence[Sequence[list[_KernelRun]]], nodes: Mapping[str, Node]) -> dict[str, float]:
     """Cold caches and other programs only ever add time, so each node's quickest round is its truest."""
     least: dict[str, float] = {}
     quickest = min((call.seconds for runs in rounds for run in runs for call in run), default=0)
@@ -158,7 +158,7 @@ def _deduct_interruptions(times: dict[str, float], excess: float) -> bool:
 
 
 def _count_operations(
-    builder: GraphBuilder, nodes: Mapping[str, Node], runs: Sequence[list[_Call]], feeds: Sequence[Feeds]
+    builder: GraphBuilder, nodes: Mapping[str, Node], runs: Sequence[list[_KernelRun]], feeds: Sequence[Feeds]
 ) -> dict[str, int]:
     """From the shapes that the runtime saw, which are known also where they depend on the data."""
     seen: dict[Value, Shape] = {}

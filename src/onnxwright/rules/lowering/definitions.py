@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import FunctionProto, TypeProto, defs
 
+from onnxwright.analysis.regions import needed_nodes
 from onnxwright.ir import Node, Value
 from onnxwright.ops.schemas import find_schema
 from onnxwright.rewrite import Draft, require
@@ -24,7 +25,8 @@ def by_definition(op: Draft, node: Node, *inputs: Value | None) -> list[Value | 
     function.output[:] = [name if old else function.input[0] for name, old in zip(function.output, node.outputs)]
     steps, outputs = instantiate(function, node, op.model)
     made: dict[Value | None, Value | None] = {value: value for value in (*inputs, None)}
-    for step in _needed(steps, [new for old, new in zip(node.outputs, outputs) if old]):
+    # The target need not have the steps that serve only omitted outputs.
+    for step in needed_nodes(steps, [new for old, new in zip(node.outputs, outputs) if old]):
         require(not step.bodies, "its definition has a loop or a branch")
         operands = [made[value] for value in step.inputs]
         if step.op == "Constant":
@@ -56,14 +58,3 @@ def _definition(node: Node, opset: int) -> tuple[FunctionProto, int] | None:
     require(function.node, "its definition does not cover this call")
     function.attribute_proto.extend(given.default_value for given in schema.attributes.values())
     return function, version
-
-
-def _needed(steps: list[Node], outputs: list[Value]) -> list[Node]:
-    """Without the steps that serve only omitted outputs, which the target need not have."""
-    wanted: set[Value | None] = set(outputs)
-    needed = []
-    for step in reversed(steps):
-        if any(value and value in wanted for value in step.outputs):
-            needed.append(step)
-            wanted.update(step.inputs)
-    return needed[::-1]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-
 from onnxwright.dim import product
 from onnxwright.ir import Node, Value
+from onnxwright.ops.einsum import axis_labels
 from onnxwright.rewrite import Draft, require
 from onnxwright.rules.lowering.decomposition import decomposes
 
@@ -51,27 +49,14 @@ def _padded_first(op: Draft, node: Node, x: Value, *others: Value | None) -> Val
 @decomposes("Einsum", rounds=True)
 def _einsum(op: Draft, node: Node, *operands: Value) -> Value:
     """The operands are multiplied from left to right. An index is summed once no later one, nor the result, has it."""
-    terms, result = _parsed(node.attrs["equation"], operands)
+    labels, result = axis_labels(node.attrs["equation"], [x.rank for x in operands])
+    terms = list(zip(operands, labels))
     require(all(len(set(indices)) == len(indices) for _, indices in terms), "it takes a diagonal")
     total, *rest = terms
     while rest:
         term, *rest = rest
         total = _product(op, total, term, {*result, *[index for _, indices in rest for index in indices]})
     return _arranged(op, _summed(op, total, set(result)), result)
-
-
-def _parsed(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], list[str]]:
-    """The axes of an ellipsis get the indices ".1", ".2" and so on, from the end."""
-    left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
-    texts = left.split(",")
-
-    def indices(text: str, count: int) -> list[str]:
-        return [name for c in text for name in ([f".{n}" for n in range(count, 0, -1)] if c == "." else [c])]
-
-    counts = [x.rank - len(text) + 1 if "." in text else 0 for x, text in zip(operands, texts)]
-    if not arrow:
-        right = "." + "".join(sorted(index for index, count in Counter(left).items() if count == 1 and index.isalpha()))
-    return list(zip(operands, map(indices, texts, counts))), indices(right, max(counts))
 
 
 def _summed(op: Draft, term: _Term, kept: set[str]) -> _Term:

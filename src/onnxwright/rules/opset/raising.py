@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, NodeProto, helper
 
+from onnxwright.analysis.functions import nested_nodes
 from onnxwright.build import GraphBuilder
 from onnxwright.errors import BuildError, Declined, UsageError
 from onnxwright.ir import Header, Model, Node, Patch, Value
@@ -134,8 +135,4 @@ def _stays(op_type: str, old: int, new: int) -> bool:
 
 
 def _standard_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        if not standard_domain(node.domain):
-            yield node
-        for graph in (graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs)):
-            yield from _standard_nodes(graph.node)
+    return (node for node in nested_nodes(nodes) if not standard_domain(node.domain))
