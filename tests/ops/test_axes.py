@@ -6,7 +6,7 @@ from onnx_cases import all_cases, as_array, with_constant_inputs
 from support import run
 
 from onnxwright import GraphBuilder
-from onnxwright.ops.axes import statement_of, track_axis
+from onnxwright.ops.axes import describe_axes, track_axis
 from onnxwright.ops.traits import VIEWS
 
 
@@ -40,7 +40,7 @@ def test_tracks_hold_on_onnx_operator_cases():
         builder = GraphBuilder(with_constant_inputs(case.model, inputs))
         builder.refresh_shapes()
         (node,), opset = builder.graph.nodes, builder.model.opset
-        axes = statement_of(node, opset)
+        axes = describe_axes(node, opset)
         if axes is None or axes.sizes or len(node.operands) != len(inputs):
             continue
         whole = _run_on(case.model, inputs)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnxwright.analysis.context import Context
 from onnxwright.analysis.neighbours import made_by, unscaled
 from onnxwright.analysis.parameters import scalar
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Value
 from onnxwright.ops.element_types import IEEE_FLOATS
@@ -78,7 +78,7 @@ def find_block(context: Context, product: Node) -> Block:
         "the keys and values may not pair up",
     )
     rows = first.output.shape[:-1]
-    require(padded(queries.shape[:-1], len(rows)) == rows, "the queries are broadcast")
+    require(with_rank(queries.shape[:-1], len(rows)) == rows, "the queries are broadcast")
     for node, scores in steps:
         shape = node.output.shape
         require(

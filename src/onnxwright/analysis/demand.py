@@ -24,7 +24,7 @@ from onnxwright.analysis.slices import Cut
 from onnxwright.dim import minimum
 from onnxwright.errors import Declined, ExpressionError, LimitError, require
 from onnxwright.ir import Node, Value
-from onnxwright.ops.axes import Axes, Window, statement_of, track_axis
+from onnxwright.ops.axes import Axes, Window, describe_axes, track_axis
 from onnxwright.ops.element_types import FLOATS
 from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import ELEMENTWISE, MOVES_DATA, PURE_ELEMENTWISE, QUANTIZERS, VIEWS
@@ -114,7 +114,7 @@ class Demand:
     def _pass(self, node: Node, part: Part, needs: dict[int, Need], own: Need, wanted: dict[int, Need]) -> None:
         """Let the node compute only this part of one axis, or decline with nothing changed."""
         context, axis = self._context, part.place.axis
-        axes, window, outputs = statement_of(node, context.opset), None, {0: part}
+        axes, window, outputs = describe_axes(node, context.opset), None, {0: part}
         if node.op in VIEWS:
             inputs = {0: _before_view(node, part)}
         elif axes is None:
@@ -147,7 +147,7 @@ def _axes_of(part: Part) -> set[int]:
 
 def rounds(context: Context, node: Node) -> bool:
     """Whether a node may give an element other bits when it computes fewer."""
-    axes = statement_of(node, context.opset)
+    axes = describe_axes(node, context.opset)
     return axes is not None and axes.rounds and node.operand().elem_type in FLOATS
 
 
@@ -182,7 +182,7 @@ def places_before(context: Context, node: Node, place: Place) -> dict[int, Place
     """Where in each input the positions at `place` in the node's output come from. Broadcast inputs have no entry."""
     if node.op in VIEWS:
         return {0: place.in_view(node.output.shape, node.operand().shape)}
-    axes, track = statement_of(node, context.opset), track_axis(node, place.axis, context.opset)
+    axes, track = describe_axes(node, context.opset), track_axis(node, place.axis, context.opset)
     if axes is None or track is None or axes.sizes is not None:
         raise Declined("the axis does not pass")
     found = {}

@@ -18,7 +18,7 @@ from onnxwright.analysis.context import Context
 from onnxwright.analysis.neighbours import read_by
 from onnxwright.analysis.parameters import elements, scalar
 from onnxwright.analysis.slices import piece_of
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Node, Shape, Value
 from onnxwright.ops.shuffles import common_factors
@@ -109,7 +109,7 @@ def _step_back(context: Context, step: Arrangement) -> Arrangement | None:
     if node.op in ("Expand", "Tile", "Concat"):
         if node.op == "Concat" and any(piece is not source for piece in node.inputs):
             return None
-        return _unrepeated(step, source, padded(source.shape, len(groups)), step.value.shape)
+        return _unrepeated(step, source, with_rank(source.shape, len(groups)), step.value.shape)
     if node.op == "Gather" and node.operand(1).type.shape != ():
         return _ungathered(context, step, node)
     if step.pick is not None or (found := _picked(context, node, step.value)) is None:

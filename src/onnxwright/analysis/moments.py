@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxwright.analysis.context import Context
 from onnxwright.analysis.neighbours import made_by, squared, unscaled, unviewed
 from onnxwright.analysis.parameters import scalar
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.dim import product
 from onnxwright.ir import Node, Value
 from onnxwright.ops.traits import ARG_REDUCTIONS, POOLS
@@ -24,7 +24,7 @@ class Moment(NamedTuple):
     def lines_up(self, value: Value) -> bool:
         """Whether this value, which holds the moment, broadcasts back onto the elements that it came from."""
         shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.x.shape))
-        return padded(value.shape, len(shape)) == shape
+        return with_rank(value.shape, len(shape)) == shape
 
 
 def axes_reduced_by(context: Context, node: Node) -> tuple[int, ...]:

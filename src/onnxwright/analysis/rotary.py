@@ -55,7 +55,7 @@ def symmetry(context: Context, table: Value, interleaved: bool, budget: int = _M
     node = table.producer
     if node is None or not budget:
         return 0
-    if _repeats(context, table, interleaved):
+    if _repeats(table, interleaved):
         return 1
     if node.op in ("Mul", "Div"):
         first, second = (symmetry(context, value, interleaved, budget // 2) for value in node.operands)
@@ -70,7 +70,7 @@ def symmetry(context: Context, table: Value, interleaved: bool, budget: int = _M
     return 0
 
 
-def _repeats(context: Context, table: Value, interleaved: bool) -> bool:
+def _repeats(table: Value, interleaved: bool) -> bool:
     """Whether the nodes that make the table write each entry twice."""
     node = made_by(unviewed(table), "Concat", "Expand", "Tile")
     if node is None or (node.op == "Concat" and len(set(node.inputs)) != 1):

@@ -7,14 +7,14 @@ from onnxwright.errors import Declined
 from onnxwright.ir import Shape
 
 
-def counted(size: Dim | None, what: str) -> int:
+def fixed_size(size: Dim | None, what: str) -> int:
     """Returns the size, and declines unless it is a fixed number above 0."""
     if not isinstance(size, int) or size < 1:
         raise Declined(f"{what} cannot be counted")
     return size
 
 
-def padded(shape: Shape, rank: int) -> Shape:
+def with_rank(shape: Shape, rank: int) -> Shape:
     """The shape as broadcasting sees it: with leading axes of size 1, up to that rank."""
     return (1,) * (rank - len(shape)) + shape
 
@@ -38,7 +38,7 @@ def broadcast_in_view(shape: Shape, before: Shape, after: Shape) -> Shape:
     tail = shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
     if not tail or before[-len(tail) :] == after[-len(tail) :]:
         return shape if len(shape) <= len(after) else tail
-    aligned = list(padded(shape, len(before)))
+    aligned = list(with_rank(shape, len(before)))
     if (axes := added_axes(before, after)) is not None:
         for axis in axes:
             aligned.insert(axis, 1)

@@ -142,7 +142,7 @@ axis_rule = Registry[AxisRule]()
 
 def axes_of(node: Node, opset: int) -> Axes | None:
     """The `Axes` of a node that can take its data in other orders, and None for any other node."""
-    axes = statement_of(node, opset)
+    axes = describe_axes(node, opset)
     return axes if axes and axes.permutes else None
 
 
@@ -159,7 +159,7 @@ class Track(NamedTuple):
 
 def track_axis(node: Node, axis: int, opset: int) -> Track | None:
     """Follows an output axis through the node, or gives None if it does not pass, as where a view splits it."""
-    axes = statement_of(node, opset)
+    axes = describe_axes(node, opset)
     if axes is None or axis in axes.mixed:
         return None
     rank = node.output.rank
@@ -175,7 +175,7 @@ def track_axis(node: Node, axis: int, opset: int) -> Track | None:
     return track if track.inputs or (axes.sizes is not None and not axes.links) else None
 
 
-def statement_of(node: Node, opset: int) -> Axes | None:
+def describe_axes(node: Node, opset: int) -> Axes | None:
     """The `Axes` of a node, or None if its operator has no rule or too little is known of its inputs."""
     first = node.outputs[0] if node.outputs else None
     if first is None or first.type.shape is None or axis_rule.find(node.op) is None:

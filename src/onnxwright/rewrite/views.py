@@ -38,7 +38,7 @@ def constant_view(op: Draft, x: Value, shape: Shape) -> Value | None:
     return result
 
 
-def viewed(op: Draft, x: Value, shape: Shape) -> Value:
+def require_view(op: Draft, x: Value, shape: Shape) -> Value:
     """Like `constant_view`, but it declines."""
     if result := constant_view(op, x, shape):
         return result

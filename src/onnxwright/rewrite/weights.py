@@ -19,7 +19,7 @@ MAX_HALF_BYTES = 8 << 20
 """A float16 weight has so little range that it must be read before it is scaled."""
 
 
-def rounded(op: Draft, values: Array, elem_type: int) -> Value:
+def constant_in_range(op: Draft, values: Array, elem_type: int) -> Value:
     """A constant of that type, unless it cannot hold these values."""
     _require_range(values, elem_type)
     return op.constant(np.asarray(values).astype(dtype_of(elem_type)))
@@ -51,7 +51,7 @@ def _require_half_range(tensor: Tensor, affine: Affine) -> None:
         _require_range(peaks * abs(affine.scale) + abs(affine.shift), TensorProto.FLOAT16)
 
 
-def applied(op: Draft, constant: Value, affine: Affine) -> Value:
+def apply_affine(op: Draft, constant: Value, affine: Affine) -> Value:
     """`constant * scale + shift`, as a recipe if it is a weight."""
     tensor, elem_type = constant.tensor, constant.elem_type
     scales, shifts = affine.scales, affine.shifts
@@ -59,15 +59,15 @@ def applied(op: Draft, constant: Value, affine: Affine) -> Value:
         return constant
     if tensor.is_small and tensor.nbytes * affine.scale.size <= _MAX_PRODUCT:
         with np.errstate(all="ignore"):
-            return rounded(op, tensor.array().astype(np.float64) * affine.scale + affine.shift, elem_type)
+            return constant_in_range(op, tensor.array().astype(np.float64) * affine.scale + affine.shift, elem_type)
     if elem_type == TensorProto.FLOAT16:
         _require_half_range(tensor, affine)
     elif (gain := abs(affine.scale).max()) > 1:  # A wider float loses too little by underflow to read it for that.
         require(magnitude(tensor).largest <= float_limits(elem_type).max / gain, "a constant would overflow")
-    result = op.Mul(constant, rounded(op, affine.scale, elem_type)) if scales else constant
-    return folded(op.Add(result, rounded(op, affine.shift, elem_type)) if shifts else result)
+    result = op.Mul(constant, constant_in_range(op, affine.scale, elem_type)) if scales else constant
+    return require_constant(op.Add(result, constant_in_range(op, affine.shift, elem_type)) if shifts else result)
 
 
-def folded(value: Value) -> Value:
+def require_constant(value: Value) -> Value:
     require(value.const is not None, "the new weight cannot be computed ahead")
     return value

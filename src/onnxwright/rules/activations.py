@@ -13,7 +13,7 @@ from onnxwright.analysis.polynomials import POLYNOMIAL_OPS, Polynomial, expand, 
 from onnxwright.ops.element_types import IEEE_FLOATS, UP_TO_FLOAT32, epsilon
 from onnxwright.ops.traits import PRODUCTS, any_of
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Value, pattern, require
-from onnxwright.rewrite.weights import applied
+from onnxwright.rewrite.weights import apply_affine
 from onnxwright.target import Idiom
 
 _LOSES_DIGITS = "the coefficients would be rounded to float32"
@@ -149,7 +149,7 @@ def recognize_leaky_relu(op: Draft, root: Node, x: Value, slope: Const, negated:
     require(x.elem_type in UP_TO_FLOAT32, _LOSES_DIGITS)
     require(x.shape == root.output.shape, "the slope enlarges the result")
     if negated is not None and root.op == "Add":
-        slope = applied(op, slope, Affine.of(-1))
+        slope = apply_affine(op, slope, Affine.of(-1))
     slopes = channel_values(slope)
     if slopes is None or not np.isfinite(slopes).all():
         raise Declined("the slope is not a finite number for each channel")

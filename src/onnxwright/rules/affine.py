@@ -21,7 +21,7 @@ from onnxwright.ops.element_types import epsilon
 from onnxwright.ops.traits import VIEWS, any_of
 from onnxwright.rewrite import Const, Declined, Draft, Node, Stage, Value, pattern, require
 from onnxwright.rewrite.matcher import CONSTANT, Outline
-from onnxwright.rewrite.weights import applied, folded, rounded
+from onnxwright.rewrite.weights import apply_affine, constant_in_range, require_constant
 
 _MAX_VISITS = 48
 _MAX_READERS = 3
@@ -85,7 +85,7 @@ class _UpstreamFold:
                 if old is None:
                     inputs[index] = _new_bias(op, node, affine)
                 else:
-                    inputs[index] = applied(op, old, affine) if old.const else changed[old]
+                    inputs[index] = apply_affine(op, old, affine) if old.const else changed[old]
             if node.op != "MatMul" or len(inputs) == 2:
                 results = op.rebuild_all(node, *inputs)
             else:
@@ -102,7 +102,7 @@ def _new_bias(op: Draft, node: Node, affine: Affine) -> Value | None:
     channels = node.output.shape[1 if node.op.startswith("Conv") else -1]
     if not isinstance(channels, int):
         raise Declined("the number of channels is not known")
-    return rounded(op, np.broadcast_to(affine.shift, channels), node.output.elem_type)
+    return constant_in_range(op, np.broadcast_to(affine.shift, channels), node.output.elem_type)
 
 
 _STOP_A_SHIFT = frozenset({"Div", "LeakyRelu", "MatMul", "Mul", "PRelu", "Relu"})
@@ -156,7 +156,7 @@ def fold_affine_into_consumer(op: Draft, root: Node, read: Value, w: Const) -> V
         return None
     if affine.shifts and not _takes_shift(op, root, w, affine, count):
         require(count > 1 and affine.scale.all() and x.elem_type != TensorProto.FLOAT16, "the shift has to stay")
-        x, affine = op.Add(x, rounded(op, affine.shift / affine.scale, x.elem_type)), affine.linear
+        x, affine = op.Add(x, constant_in_range(op, affine.shift / affine.scale, x.elem_type)), affine.linear
     for move in moves:
         moved = (
             affine.transposed(op.get(move, "perm"))
@@ -194,19 +194,21 @@ def _with_input_map(op: Draft, root: Node, x: Value, w: Value, affine: Affine) -
     else:
         summed = [0 if root.op == "ConvTranspose" else w.rank - 1 if root.attrs.get("transB") else w.rank - 2]
         affine = affine.along(summed[0] - w.rank)
-    weights, bias = applied(op, w, affine.linear), root.input(2)
+    weights, bias = apply_affine(op, w, affine.linear), root.input(2)
     if not affine.shifts:
         return op.rebuild(root, x, weights, bias)
     require(root.op == "Conv" or w.rank == 2, "the weights are a batch of matrices")
     gain = op.get(root, "alpha") / op.get(root, "beta") if root.op == "Gemm" else 1
     wide = op.Cast(w, to=TensorProto.FLOAT) if w.elem_type == TensorProto.FLOAT16 else w
-    response = op.ReduceSum(applied(op, folded(wide), Affine.of(affine.shift * gain)), axes=list(summed), keepdims=0)
-    values = folded(response).tensor.array()
+    response = op.ReduceSum(
+        apply_affine(op, require_constant(wide), Affine.of(affine.shift * gain)), axes=list(summed), keepdims=0
+    )
+    values = require_constant(response).tensor.array()
     require(np.isfinite(values).all(), "a weight is not finite")
-    response = response if wide is w else rounded(op, values, w.elem_type)
+    response = response if wide is w else constant_in_range(op, values, w.elem_type)
     if root.op == "MatMul":
         return op.Add(op.rebuild(root, x, weights), response)
-    return op.rebuild(root, x, weights, folded(op.Add(bias, response) if bias else response))
+    return op.rebuild(root, x, weights, require_constant(op.Add(bias, response) if bias else response))
 
 
 @pattern("(MatMul | Mul)(left := (Mul | Div)(_, _), right := (Mul | Div)(_, _))", opset=7, rounds=True)
@@ -219,7 +221,7 @@ def merge_product_scales(op: Draft, root: Node, left: Node, right: Node) -> Valu
     require(root.output.elem_type != TensorProto.FLOAT16, "a factor could leave the range of float16")
     scale = first[1].scale * second[1].scale
     require(abs(scale) <= MAX_GAIN, "one factor could overflow with both scales")
-    return op.rebuild(root, op.Mul(first[0], rounded(op, scale, root.output.elem_type)), second[0])
+    return op.rebuild(root, op.Mul(first[0], constant_in_range(op, scale, root.output.elem_type)), second[0])
 
 
 @pattern("BatchNormalization(x, ...)", opset=7, rounds=True, flips_zero=True)

@@ -10,7 +10,7 @@ from onnx import TensorProto
 from onnxwright.analysis.neighbours import is_integer_division
 from onnxwright.analysis.parameters import scalar
 from onnxwright.analysis.sensitivity import require_same_bits
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
 from onnxwright.ops.element_types import NUMBERS
@@ -74,7 +74,7 @@ def _unbroadcast(op: Draft, value: Value) -> Value:
 def remove_expand(op: Draft, root: Node, x: Value) -> Value | None:
     """Expand(x) = x, or a view of it, where no axis grows; likewise Tile"""
     shape = root.output.shape
-    return constant_view(op, x, shape) if padded(x.shape, len(shape)) == shape else None
+    return constant_view(op, x, shape) if with_rank(x.shape, len(shape)) == shape else None
 
 
 @pattern("Tile(x, repeats)", opset=8)
@@ -89,7 +89,7 @@ def tile_to_expand(op: Draft, x: Value, repeats: Value) -> Value:
 
 
 def _constant_target(source: Shape, shape: Shape) -> list[Dim] | None:
-    target = [1 if old == new else new for old, new in zip(padded(source, len(shape)), shape)]
+    target = [1 if old == new else new for old, new in zip(with_rank(source, len(shape)), shape)]
     return target if all(isinstance(size, int) for size in target) else None
 
 
@@ -173,7 +173,7 @@ def remove_leading_axes(op: Draft, root: Node) -> Value | None:
     for value in root.operands:
         node = value.producer
         if node is not None and node.op == "Unsqueeze" and (a := node.inputs[0]):
-            is_leading = value.shape == padded(a.shape, value.rank)
+            is_leading = value.shape == with_rank(a.shape, value.rank)
             if is_leading and any(other.rank >= value.rank for other in root.inputs if other and other is not value):
                 require(root.op != "MatMul" or (a.rank >= 2 and not op.exact), "it would be another kind of product")
                 return op.rebuild(root, *[a if other is value else other for other in root.inputs])

@@ -15,7 +15,7 @@ from onnxwright.analysis.slices import margins_of
 from onnxwright.ir import Shape
 from onnxwright.ops.traits import ACTIVATIONS, PARAMETRIC, VIEWS, any_of
 from onnxwright.rewrite import Const, Declined, Draft, Ints, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.weights import folded
+from onnxwright.rewrite.weights import require_constant
 
 
 def _explicit_pads(op: Draft, node: Node, rank: int) -> Ints:
@@ -106,7 +106,7 @@ def dense_as_convolution(op: Draft, root: Node, rows: Value) -> Value | None:
             plain = constant.rank == 2 and not node.attrs.get("transA")
             require(plain and node.attrs.get("alpha", 1) == node.attrs.get("beta", 1) == 1, "the product is not plain")
             matrix = constant if node.attrs.get("transB") else op.Transpose(constant)
-            x = op.Conv(x, folded(op.Unsqueeze(matrix, axes=[2, 3])), kernel_shape=[1, 1])
+            x = op.Conv(x, require_constant(op.Unsqueeze(matrix, axes=[2, 3])), kernel_shape=[1, 1])
             x = op.Add(x, _column(op, bias)) if (bias := node.input(2)) else x
     return x
 
@@ -127,4 +127,4 @@ def _as_pixel(op: Draft, rows: Value, shape: Shape) -> Value:
 
 def _column(op: Draft, bias: Value) -> Value:
     require(set(bias.shape[:-1]) <= {1}, "the bias is not one row")
-    return folded(op.Reshape(bias, [-1, 1, 1]))
+    return require_constant(op.Reshape(bias, [-1, 1, 1]))

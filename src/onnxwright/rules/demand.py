@@ -17,7 +17,7 @@ from onnxwright.build import GraphBuilder
 from onnxwright.dim import product
 from onnxwright.errors import BuildError, Declined, ExpressionError, LimitError, PatchError, ShapeError
 from onnxwright.ir import Graph, Node, Shape, Value, tensor_type
-from onnxwright.ops.axes import Window, statement_of
+from onnxwright.ops.axes import Window, describe_axes
 from onnxwright.ops.call import replaced
 from onnxwright.ops.shuffles import inverse
 from onnxwright.ops.spelling import END
@@ -130,7 +130,7 @@ def _in_shape(value: Value, shape: Shape) -> Value:
 
 
 def _window_attributes(op: Draft, node: Node, changed: dict[int, Window] | None) -> dict[str, Any]:
-    axes = statement_of(node, op.opset)
+    axes = describe_axes(node, op.opset)
     if not (changed and axes):
         return {}
     _, strides, _, before, after = zip(*{**axes.windows, **changed}.values())

@@ -8,13 +8,13 @@ from onnx import TensorProto
 from onnxwright.analysis.parameters import elements
 from onnxwright.analysis.progressions import Progressions, read_indices
 from onnxwright.analysis.slices import Cut
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import Dim, product
 from onnxwright.ir import Shape
 from onnxwright.ops.spelling import END
 from onnxwright.ops.traits import VIEWS
 from onnxwright.rewrite import Const, Declined, Draft, Node, Value, pattern, require
-from onnxwright.rewrite.views import constant_view, sliced, viewed
+from onnxwright.rewrite.views import constant_view, require_view, sliced
 from onnxwright.rules.views import VIEW
 
 _MAX_COPIES = 16
@@ -73,7 +73,7 @@ def slice_gathered_table(op: Draft, part: Node, table: Const, indices: Const, st
     listed, count = read_indices(indices).ravel(), table.shape[0] if table.shape else 0
     require(listed.min() >= 0 and op.proves_ge(count, int(listed.max()) + 1), "an index is out of range")
     is_all = count == listed.size and (listed == np.arange(listed.size)).all()
-    rows = viewed(op, table, (*indices.shape, *table.shape[1:])) if is_all else op.Gather(table, indices)
+    rows = require_view(op, table, (*indices.shape, *table.shape[1:])) if is_all else op.Gather(table, indices)
     axes = op.get(part, "axes")
     return op.Slice(rows, starts, ends, axes and op.constant(axes, starts.elem_type), part.input(4))
 
@@ -86,12 +86,12 @@ def _leading_block(
     end = axis + len(outer)
     require(tuple(outer) == x.shape[axis:end], "an outer axis is not taken whole")
     if last == x.shape[end]:
-        return viewed(op, x, shape)
+        return require_view(op, x, shape)
     counter = progressions.counter(last)
     if counter is None:
-        counter = op.constant(np.arange(counted(last, "the elements that no range counts"), dtype=np.int64))
+        counter = op.constant(np.arange(fixed_size(last, "the elements that no range counts"), dtype=np.int64))
     if op.proves_ge(x.shape[end], last) or all(op.proves_ge(size, 1) for size in outer):
-        return viewed(op, op.Gather(x, counter, axis=end), shape)
+        return require_view(op, op.Gather(x, counter, axis=end), shape)
     # On an empty batch the original has no indices, so it runs however short the axis is. A Gather would fail.
     return op.view(op.Slice(x, starts=[0], ends=op.Shape(counter), axes=[end]), shape, counter)
 
@@ -115,8 +115,8 @@ def remove_counting_gather(op: Draft, root: Node, data: Value, indices: Value, a
     source = node.inputs[0] if node and node.op in VIEWS and node.inputs[0] else data
     if sizes != counts:
         unfolded = (*data.shape[:axis], *sizes, *[size for size in data.shape[axis + 1 :] if size != 1])
-        return _leading_block(op, progressions, viewed(op, source, unfolded), axis, counts, shape)
-    return viewed(op, source, shape)
+        return _leading_block(op, progressions, require_view(op, source, unfolded), axis, counts, shape)
+    return require_view(op, source, shape)
 
 
 @pattern("GatherND(x, indices)")
@@ -137,7 +137,7 @@ def _assigned(op: Draft, data: Value, indices: Value, updates: Value) -> tuple[i
     require(len(box) <= data.rank, "there are more indices than axes")
     partial = [axis for axis, span in enumerate(box) if span != (0, data.shape[axis])]
     require(len(partial) <= 1, "several axes are written in part")
-    block = viewed(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
+    block = require_view(op, updates, (*[count for _, count in box], *data.shape[len(box) :]))
     return (partial[0], box[partial[0]][0], block) if partial else (None, 0, block)
 
 

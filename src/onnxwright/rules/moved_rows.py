@@ -22,7 +22,7 @@ from onnxwright.dim import Dim, exact_div, product, terms
 from onnxwright.ir import Array, Shape, dtype_of
 from onnxwright.ops.traits import VIEWS
 from onnxwright.rewrite import Declined, Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import viewed
+from onnxwright.rewrite.views import require_view
 
 _MOVES = VIEWS | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand"}
 """The operators that `_row_move` can run."""
@@ -112,8 +112,8 @@ def _rows(op: Draft, x: Value, result: Shape, steps: dict[Node, _RowMove]) -> tu
             head, tail = shape[:axis], shape[axis + 1 :]
             factor = _ratio(outer, product(head)) * _ratio(inner, product(tail))
             if factor and is_long(product(tail)):
-                return viewed(op, x, (*head, count * factor, *tail)), axis
-    return viewed(op, x, (outer, count, inner)), 1
+                return require_view(op, x, (*head, count * factor, *tail)), axis
+    return require_view(op, x, (outer, count, inner)), 1
 
 
 def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
@@ -144,7 +144,7 @@ def _as_gather(op: Draft, x: Value, nodes: list[Node]) -> Value:
             )
         rows.update(zip(node.outputs, results))
     indices = rows[nodes[-1].output].reshape(_static(middle) if fits else -1)
-    return viewed(op, op.Gather(source, indices, axis=axis), shape)
+    return require_view(op, op.Gather(source, indices, axis=axis), shape)
 
 
 @pattern(lambda outline: outline[0] in _MOVES - {"Split"} and outline[1] in _MOVES, stage=Stage.LATE)

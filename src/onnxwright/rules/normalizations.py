@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxwright.analysis.moments import Moment, is_mean, moment_of, uncentred, variance_of
 from onnxwright.analysis.neighbours import made_by, other_operand, read_by
 from onnxwright.analysis.parameters import scalar
-from onnxwright.analysis.views import counted, padded
+from onnxwright.analysis.views import fixed_size, with_rank
 from onnxwright.dim import product
 from onnxwright.errors import Declined
 from onnxwright.ir import SMALL_BYTES, Shape
@@ -130,18 +130,18 @@ def _is_parameter(value: Value, shape: Shape, axes: tuple[int, ...]) -> bool:
         return False
     if value.type.shape is None or value.rank > len(shape):
         return False
-    sizes = padded(value.shape, len(shape))
+    sizes = with_rank(value.shape, len(shape))
     return all(size == 1 or (axis in axes and size == shape[axis]) for axis, size in enumerate(sizes))
 
 
 def _as_parameter(op: Draft, value: Value, shape: Shape, axes: tuple[int, ...]) -> Value:
     """The scale or bias in exactly the shape of the normalized axes, since some runtimes do not broadcast it."""
     wanted = shape[axes[0] :]
-    value = op.view(value, padded(value.shape, len(shape))[axes[0] :])
+    value = op.view(value, with_rank(value.shape, len(shape))[axes[0] :])
     if value.shape == wanted:
         return value
     limit = _LONGEST_PARAMETER if len(wanted) == 1 else SMALL_BYTES // 4
-    require(counted(product(wanted), "the normalized entries") <= limit, "a scale or a bias would bloat the file")
+    require(fixed_size(product(wanted), "the normalized entries") <= limit, "a scale or a bias would bloat the file")
     return op.Expand(value, list(wanted))
 
 
@@ -193,7 +193,7 @@ def _channel_parameters(
     require(x.rank >= 3 and root.output.shape == x.shape, "the second view does not undo the first")
     require(x.elem_type in UP_TO_FLOAT32, "the element type has more digits than epsilon")
     require(norm.output.rank >= 3 and norm.output.shape[0] == x.shape[0], "the view mixes the batch")
-    groups, channels = counted(norm.output.shape[1], "the groups"), counted(x.shape[1], "the channels")
+    groups, channels = fixed_size(norm.output.shape[1], "the groups"), fixed_size(x.shape[1], "the channels")
     require(channels % groups == 0, "a group is not made of whole channels")
     group_of = np.arange(channels) // (channels // groups)
     return groups, op.Gather(scale, group_of), op.Gather(bias, group_of)

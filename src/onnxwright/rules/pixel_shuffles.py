@@ -8,12 +8,12 @@ import numpy as np
 
 from onnxwright.analysis.neighbours import read_by
 from onnxwright.analysis.slices import cuts_of
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
 from onnxwright.rewrite import Const, Draft, Ints, Node, Value, admission, pattern, require
-from onnxwright.rewrite.views import viewed
-from onnxwright.rewrite.weights import folded
+from onnxwright.rewrite.views import require_view
+from onnxwright.rewrite.weights import require_constant
 from onnxwright.rules.views import VIEW
 
 _SHUFFLE = f"{VIEW}(Transpose(blocks := {VIEW}(x, ...), perm=perm), ...)"
@@ -31,7 +31,7 @@ def _is_block(rows: Dim, columns: Dim) -> bool:
 def _images(op: Draft, root: Node, x: Value, before: Shape, after: Shape) -> Value:
     """`x` as the batch of images that the operator needs. At most one side of the shuffle may need an extra view."""
     require(x.shape == before or root.output.shape == after, "neither side is a batch of images")
-    return viewed(op, x, before)
+    return require_view(op, x, before)
 
 
 @pattern(_SHUFFLE)
@@ -47,7 +47,7 @@ def fuse_depth_to_space(op: Draft, root: Node, x: Value, blocks: Value, perm: In
     else:
         return None
     images = _images(op, root, x, (n, c * b * b, h, w), (n, c, h * b, w * b))
-    return viewed(op, op.DepthToSpace(images, blocksize=b, mode=mode), root.output.shape)
+    return require_view(op, op.DepthToSpace(images, blocksize=b, mode=mode), root.output.shape)
 
 
 @pattern(_SHUFFLE)
@@ -63,7 +63,7 @@ def fuse_space_to_depth(op: Draft, root: Node, x: Value, blocks: Value, perm: In
     else:
         return None
     images = _images(op, root, x, (n, c, h * b, w * b), (n, c * b * b, h, w))
-    return viewed(op, op.SpaceToDepth(images, blocksize=b, mode=mode), root.output.shape)
+    return require_view(op, op.SpaceToDepth(images, blocksize=b, mode=mode), root.output.shape)
 
 
 @pattern(_SHUFFLE)
@@ -95,7 +95,7 @@ def _space_to_depth(op: Draft, root: Node, x: Value, block: int, channels: Seque
 def _on_reordered(op: Draft, conv: Node, x: Value, channels: Sequence[int]) -> Value:
     """The convolution of `x[:, channels]`, for a permutation of the channels, as a convolution of `x` itself."""
     admission.check_effects(op, conv.output, admission.Effects(rounds=True))
-    weights = folded(op.Gather(conv.operand(1), np.argsort(channels), axis=1))
+    weights = require_constant(op.Gather(conv.operand(1), np.argsort(channels), axis=1))
     return op.rebuild(conv, x, weights, *conv.inputs[2:])
 
 
@@ -115,7 +115,7 @@ def strided_slices_to_depth(op: Draft, root: Node, x: Value, others: list[Value]
     b = round((len(others) + 1) ** 0.5)
     if b < 2 or b * b != len(root.inputs) or x.rank != 4:
         return None
-    c, (h, w) = counted(x.shape[1], "the channels"), x.shape[2:]
+    c, (h, w) = fixed_size(x.shape[1], "the channels"), x.shape[2:]
     require(h % b == 0 and w % b == 0, "the blocks may not fill the image")
     corners = []
     for part in root.operands:

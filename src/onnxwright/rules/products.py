@@ -8,8 +8,8 @@ from onnxwright.analysis.affine import Affine
 from onnxwright.analysis.neighbours import is_dequantized
 from onnxwright.ops.element_types import IEEE_FLOATS
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
-from onnxwright.rewrite.views import viewed
-from onnxwright.rewrite.weights import applied, folded
+from onnxwright.rewrite.views import require_view
+from onnxwright.rewrite.weights import apply_affine, require_constant
 from onnxwright.rules.views import VIEW
 
 
@@ -44,17 +44,19 @@ def unflatten_product(
     require(is_as_before and (groups or x.rank == 1), "the rows are not grouped as before")
     require(x.rank == len(groups) + 1 or len(rows.uses) == 1, "it would take a second view")
     require(prod(x.shape[len(groups) :]) == rows.shape[-1], "the rows are not grouped as before")
-    x = viewed(op, x, (*groups, rows.shape[-1]))  # It joins attention heads, for instance.
+    x = require_view(op, x, (*groups, rows.shape[-1]))  # It joins attention heads, for instance.
     if product.op == "MatMul":  # A runtime flattens the rows itself, so each sum stays as it was.
         op.same_arithmetic = True
         return op.rebuild(product, x, w)
     require(x.elem_type in IEEE_FLOATS, "alpha and beta cannot move into such weights")
     require(w.const and not op.get(product, "transA"), "the first operand is transposed, or the second not constant")
-    w = applied(op, folded(op.Transpose(w)) if op.get(product, "transB") else w, Affine.of(op.get(product, "alpha")))
+    w = apply_affine(
+        op, require_constant(op.Transpose(w)) if op.get(product, "transB") else w, Affine.of(op.get(product, "alpha"))
+    )
     if bias is None or not op.get(product, "beta"):
         return op.MatMul(x, w)
     require(bias.const and set(bias.shape[:-1]) <= {1} and bias.rank <= x.rank, "the bias is not one constant row")
-    return op.Add(op.MatMul(x, w), applied(op, bias, Affine.of(op.get(product, "beta"))))
+    return op.Add(op.MatMul(x, w), apply_affine(op, bias, Affine.of(op.get(product, "beta"))))
 
 
 @pattern("Einsum(a, b, equation=equation)", opset=12, rounds=True)
@@ -75,6 +77,6 @@ def einsum_as_matmul(op: Draft, root: Node, a: Value, b: Value, equation: str) -
     wanted = batch + summed + columns
     if right != wanted:
         require(sorted(right) == sorted(wanted) and "." not in right and b.const, "an operand needs a transpose")
-        b = folded(op.Transpose(b, perm=[right.index(index) for index in wanted]))
+        b = require_constant(op.Transpose(b, perm=[right.index(index) for index in wanted]))
     require(a.shape[-1] == b.shape[-2], "the summed axis may be broadcast")
     return op.MatMul(a, b)

@@ -10,7 +10,7 @@ from onnxwright.analysis.views import broadcast_in_view
 from onnxwright.ir import Shape
 from onnxwright.ops.traits import ARG_REDUCTIONS, BROADCASTING, PURE_ELEMENTWISE, REDUCTIONS, VIEWS, any_of
 from onnxwright.rewrite import Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import constant_view, viewed
+from onnxwright.rewrite.views import constant_view, require_view
 from onnxwright.rules.views import VIEW
 
 _REDUCING = REDUCTIONS | ARG_REDUCTIONS
@@ -67,7 +67,7 @@ def compute_in_final_shape(op: Draft, root: Node) -> Value | None:
             made[leaf] = flipped
             continue
         source = node.inputs[0] if node and is_view and node.inputs[0] else leaf
-        made[leaf] = viewed(op, source, shape)
+        made[leaf] = require_view(op, source, shape)
         if made[leaf] is not leaf:
             require_not_dequantized(leaf)
         saved += is_view - (made[leaf] is not source and made[leaf].const is None)

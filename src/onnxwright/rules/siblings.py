@@ -8,7 +8,7 @@ from onnxwright.analysis.neighbours import made_by, only_reader, other_operand
 from onnxwright.dim import product, terms
 from onnxwright.ops.element_types import FLOATS
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.weights import folded
+from onnxwright.rewrite.weights import require_constant
 
 _MAX_READERS = 16
 
@@ -31,7 +31,7 @@ def _joined(op: Draft, operands: Sequence[Value | None], widths: Sequence[int]) 
             return None
         parts = [value or op.constant(0, given[0].elem_type) for value in operands]
         rows = [part if part.shape == (width,) else op.Expand(part, [width]) for part, width in zip(parts, widths)]
-        return folded(op.Concat(*rows, axis=0))
+        return require_constant(op.Concat(*rows, axis=0))
     # A quantized product is scaled by the input's one scale times each weight's own.
     products = [node for value in operands if (node := made_by(value, "Mul")) and len(node.output.uses) == 1]
     if len(products) < len(operands) or len({node.inputs[0] for node in products}) != 1:
@@ -107,7 +107,7 @@ def merge_sibling_products(op: Draft, root: Node, x: Value, w: Const) -> dict[Va
     op.same_arithmetic = root.op == "MatMulInteger"
     widths = [size for end in ends if isinstance(size := end.shape[-1], int) and size]
     require(len(widths) == len(ends), "a product has no columns")
-    inputs = [x, folded(op.Concat(*[node.inputs[1] for node in siblings], axis=1)), root.input(2)]
+    inputs = [x, require_constant(op.Concat(*[node.inputs[1] for node in siblings], axis=1)), root.input(2)]
     if any(zero_points := [node.input(3) for node in siblings]):
         inputs.append(_joined(op, zero_points, widths))
         require(inputs[-1], "the zero points are not constant")

@@ -11,7 +11,7 @@ from onnxwright.dim import product
 from onnxwright.errors import Declined
 from onnxwright.ops.traits import POSITION_INDEPENDENT, PURE_ELEMENTWISE, VIEWS
 from onnxwright.rewrite import Draft, Ints, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.views import constant_view, sliced, viewed
+from onnxwright.rewrite.views import constant_view, require_view, sliced
 
 _MAX_READERS = 16
 
@@ -45,7 +45,9 @@ def view_before_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value,
         head, tail = shapes[0][:new_axis], shapes[0][new_axis + 1 :]
         sizes = [size for shape in shapes for size in shape[new_axis : new_axis + 1] if isinstance(size, int)]
         if product(head) == outer and shapes == [(*head, size, *tail) for size in sizes]:
-            pieces = op.Split(viewed(op, x, (*head, sum(sizes), *tail)), split=sizes, axis=new_axis, outputs=len(sizes))
+            pieces = op.Split(
+                require_view(op, x, (*head, sum(sizes), *tail)), split=sizes, axis=new_axis, outputs=len(sizes)
+            )
             return {view.output: piece for view, piece in zip(views, pieces)}
     raise Declined("the views differ, or mix the split axis with those before it")
 
@@ -67,7 +69,7 @@ def gathers_to_split(op: Draft, root: Node, x: Value, axis: int) -> dict[Value, 
         if (index := node.inputs[1]) and index.const and not index.const.shape
     }
     require(len(pieces) == count, "an index is left out")
-    whole = viewed(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
+    whole = require_view(op, x, (*x.shape[:axis], count * size, *x.shape[axis + 2 :]))
     made = op.Split(whole, split=[size] * count, axis=axis, outputs=count)
     return {piece: made[index] for index, piece in pieces.items()}
 

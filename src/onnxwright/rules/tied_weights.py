@@ -14,7 +14,7 @@ from onnxwright.ops.recipes import same_contents
 from onnxwright.ops.recipes.equality import corners, is_transpose
 from onnxwright.ops.traits import CHANNELS_FIRST, ELEMENTWISE
 from onnxwright.rewrite import Const, Draft, Node, Stage, pattern
-from onnxwright.rewrite.views import viewed
+from onnxwright.rewrite.views import require_view
 
 _MOST_CANDIDATES = 8
 """A weight is compared with at most this many others. Many pruned weights have the same first and last elements."""
@@ -68,7 +68,7 @@ def _as_form_of(op: Draft, weight: Value, copy: Value) -> Value:
     if is_factor and is_transpose(ours, theirs):
         return op.unfolded("Transpose", weight, perm=[1, 0])
     require(readers <= {"Gather", "Gemm", "MatMul", *ELEMENTWISE}, "a reader needs a constant of its own")
-    view = viewed(op, weight, copy.shape).const
+    view = require_view(op, weight, copy.shape).const
     require(view and ours.shape != theirs.shape and same_contents(view, theirs), "the elements differ")
     return op.unfolded("Reshape", weight, list(theirs.shape))
 

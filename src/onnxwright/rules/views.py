@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxwright.ops.traits import VIEWS, any_of
 from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
-from onnxwright.rewrite.views import constant_target, constant_view, runtime_view, viewed
+from onnxwright.rewrite.views import constant_target, constant_view, require_view, runtime_view
 
 VIEW = any_of(VIEWS)
 """Matches any view."""
@@ -56,4 +56,4 @@ def fix_reshape_target(op: Draft, root: Node, x: Value, target: Value) -> Value 
     shape = root.output.shape
     if (fixed := constant_target(op, x.type.shape or (), shape)) is not None:
         return op.rebuild(root, x, fixed, allowzero=None)
-    return viewed(op, x, shape)
+    return require_view(op, x, shape)

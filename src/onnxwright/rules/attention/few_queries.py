@@ -15,7 +15,7 @@ from onnxwright.analysis.bounds import Bounds
 from onnxwright.analysis.demand import places_before
 from onnxwright.analysis.neighbours import factor_of, made_by, only_reader, other_operand
 from onnxwright.analysis.parts import Place
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Value
@@ -52,7 +52,7 @@ def project_queries(op: Draft, root: Node) -> dict[Value, Value]:
     require(len({value.shape[:-2] for value in (q, k, p, v)}) == 1 and q.rank == 4, "the scores are not by head")
     _require_cheaper(op, q.shape[2], k.shape[3], k.shape[2], v.shape[3])
     keys, values = _projection(op, k, 3), _projection(op, v, 2)
-    _require_unread(op, [*keys.nodes, *values.nodes], [first, root], q)
+    _require_unread([*keys.nodes, *values.nodes], [first, root], q)
     scores = _by_item(op, _by_head(op, q, keys.weights), transposed(op, keys.tokens))
     _require_no_overflow(op, first.output, scores, v)
     return {first.output: scores, root.output: _by_head(op, _by_item(op, p, values.tokens), values.weights)}
@@ -72,12 +72,12 @@ def project_attention_queries(op: Draft, root: Node, q: Value, k: Value, v: Valu
     key_width, value_width = (x.shape[-1] // (heads if q.rank == 3 else 1) for x in (k, v))
     _require_cheaper(op, q.shape[-2], k.shape[-2], key_width, value_width)
     keys, values = _projection(op, k, k.rank - 2), _projection(op, v, v.rank - 2)
-    _require_unread(op, [*keys.nodes, *values.nodes], [root], q)
+    _require_unread([*keys.nodes, *values.nodes], [root], q)
 
     def heads_of(x: Value) -> Value:
         return op.Transpose(op.view(x, (*x.shape[:2], heads, x.shape[2] // heads)), perm=_BY_HEAD) if x.rank == 3 else x
 
-    scale = root.attrs.get("scale") or 1 / sqrt(counted(key_width, "a head's entries"))
+    scale = root.attrs.get("scale") or 1 / sqrt(fixed_size(key_width, "a head's entries"))
     queries = _by_head(op, heads_of(q), transposed(op, heads_of(keys.weights)))
     scores = op.Mul(_by_item(op, queries, transposed(op, keys.tokens)), max(scale, 1.0))
     _require_no_overflow(op, k, scores, v)
@@ -97,7 +97,7 @@ def _by_head(op: Draft, x: Value, weights: Value) -> Value:
 
 def _by_item(op: Draft, x: Value, matrices: Value) -> Value:
     """`x @ matrices` on [batch, heads, queries, width], with one matrix for all the heads of each item."""
-    result = op.MatMul(grouped(op, x, counted(x.shape[1], "the heads")), matrices)
+    result = op.MatMul(grouped(op, x, fixed_size(x.shape[1], "the heads")), matrices)
     return op.view(result, (*x.shape[:3], result.shape[3]), x, result)
 
 
@@ -108,7 +108,7 @@ def _require_cheaper(op: Draft, queries: Dim, length: Dim, *widths: Dim) -> None
     For one query, a symbolic length is given the benefit of 4 more tokens, since on a single token the two orders are
     even.
     """
-    count = 1 if op.proves_ge(1, queries) else counted(queries, "the queries")
+    count = 1 if op.proves_ge(1, queries) else fixed_size(queries, "the queries")
     tokens = length if isinstance(length, int) or count > 1 else length + 4
     is_cheaper = all(op.proves_ge(tokens * width, 2 * count * (tokens + width)) for width in widths)
     require(is_cheaper, "there are too many queries for the keys")
@@ -164,7 +164,7 @@ def _projection(op: Draft, value: Value, axis: int) -> _Projection:
     return _Projection(tokens, moved, [rows, *filter(None, [total]), *[node for node, _, _ in steps]])
 
 
-def _require_unread(op: Draft, nodes: list[Node], users: list[Node], queries: Value) -> None:
+def _require_unread(nodes: list[Node], users: list[Node], queries: Value) -> None:
     """Declines if anything else reads the old keys and values. Only the queries may come from the same product."""
     values = [value for node in nodes for value in node.outputs if value]
     for reader in {reader for value in values for reader in value.uses}.difference(nodes, users):

@@ -13,7 +13,7 @@ from onnxwright.analysis.bounds import Bounds
 from onnxwright.analysis.heads import earlier_arrangements
 from onnxwright.analysis.neighbours import factor_of, made_by, read_by, unviewed
 from onnxwright.analysis.parameters import scalar
-from onnxwright.analysis.views import counted, padded
+from onnxwright.analysis.views import fixed_size, with_rank
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape
@@ -167,7 +167,7 @@ def _read_scores(op: Draft, block: Block) -> _Scores:
 def _with_heads_apart(op: Draft, mask: Value, joined: Shape, apart: Shape) -> Value:
     """Reshapes a mask for scores of [batch * heads, queries, keys] to fit scores of [batch, heads, queries, keys]."""
     require((len(joined), len(apart)) == (3, 4) and joined[1:] == apart[2:], "two masks have different axes")
-    leading, *rest = padded(mask.shape, 3)
+    leading, *rest = with_rank(mask.shape, 3)
     return mask if leading == 1 else op.view(mask, (*apart[:2], *rest))
 
 
@@ -190,7 +190,7 @@ def _with_mask(op: Draft, block: Block, link: Link, mask: Value | None) -> Value
 def _layout(op: Draft, block: Block, scores: _Scores) -> tuple[Shape, Value | None]:
     """The sizes (batch, heads, queries, keys), and the mask as it is broadcast to those."""
     shape, mask = scores.shape, scores.mask
-    mask_shape = padded(mask.shape if mask else (), len(shape))
+    mask_shape = with_rank(mask.shape if mask else (), len(shape))
     if len(shape) == 2:
         return (1, 1, *shape), mask
     if len(shape) == 3:
@@ -224,12 +224,12 @@ def _heads_in_batch(op: Draft, queries: Value) -> int:
 def _key_heads(operand: Value, scores: Shape, batch: Dim, heads: Dim) -> int:
     """The number of heads of the keys or values. Each must serve the same number of consecutive query heads."""
     require(operand.rank <= len(scores), "the values have more axes than the weights")
-    leading = list(padded(operand.shape, len(scores))[:-2])
+    leading = list(with_rank(operand.shape, len(scores))[:-2])
     while leading and leading[-1] == 1:
         leading.pop()
     require(tuple(leading) == scores[: len(leading)], "keys or values are broadcast over the batch")
-    count = counted(exact_div(product(leading), batch) if batch != 0 else None, "the heads")
-    require(counted(heads, "the heads") % count == 0, "the heads do not pair up")
+    count = fixed_size(exact_div(product(leading), batch) if batch != 0 else None, "the heads")
+    require(fixed_size(heads, "the heads") % count == 0, "the heads do not pair up")
     return count
 
 

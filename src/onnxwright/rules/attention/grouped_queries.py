@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxwright.analysis.attention import SECOND_PRODUCT, find_block
 from onnxwright.analysis.heads import HEADS
-from onnxwright.analysis.views import counted, padded
+from onnxwright.analysis.views import fixed_size, with_rank
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Node, Shape, Value
 from onnxwright.ops.traits import VIEWS
@@ -27,7 +27,7 @@ def group_queries(op: Draft, root: Node) -> Value:
     if found is None:
         raise Declined("the keys and values do not repeat each head in a row")
     keys, values = found
-    group = counted(shape[HEADS], "the heads") // counted(keys.shape[HEADS], "the heads")
+    group = fixed_size(shape[HEADS], "the heads") // fixed_size(keys.shape[HEADS], "the heads")
     scaled = queries if block.scale == 1 else op.Mul(queries, block.scale)
     scores = op.MatMul(grouped(op, scaled, group), transposed(op, keys))
     for node, before in block.steps:
@@ -53,7 +53,7 @@ def grouped(op: Draft, x: Value, group: int) -> Value:
 
 def _for_grouped_scores(op: Draft, value: Value, scores: Shape, group: int) -> Value:
     """Rearranges a mask, a bias or a number so that it broadcasts to the grouped scores."""
-    _, heads, length, _ = shape = padded(value.shape, 4)
+    _, heads, length, _ = shape = with_rank(value.shape, 4)
     if heads == length == 1:
         return value
     require(heads in (1, scores[1]) and length == scores[2], "a bias differs by head but not by query")

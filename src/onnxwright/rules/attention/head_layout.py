@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnxwright.analysis.heads import HEADS, PICKED, Arrangement, earlier_arrangements
 from onnxwright.analysis.neighbours import made_by
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import Dim
 from onnxwright.ir import Shape
 from onnxwright.rewrite import Draft, Value
@@ -54,7 +54,7 @@ def by_token(op: Draft, value: Value) -> ByToken:
     saved, step = max(choices, key=lambda choice: choice[0])
     if step.pick is None:
         return ByToken(op.view(step.value, shape), saved)
-    count, width = counted(step.size(PICKED), "the pieces"), counted(shape[2], "a head's entries")
+    count, width = fixed_size(step.size(PICKED), "the pieces"), fixed_size(shape[2], "a head's entries")
     together = op.view(step.value, (*shape[:2], count * width))
     return ByToken(op.Split(together, split=[width] * count, axis=2, outputs=count)[step.pick], saved)
 

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from onnxwright.analysis.bounds import Bounds
 from onnxwright.analysis.heads import HEADS, PICKED, Arrangement, AxisPart, earlier_arrangements
 from onnxwright.analysis.neighbours import made_by
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.errors import Declined
 from onnxwright.ops.traits import MOVES_DATA, TRAILING_NORMALIZATIONS
 from onnxwright.rewrite import Draft, Value, require
@@ -39,7 +39,7 @@ def require_bounded_scores(op: Draft, inputs: tuple[Value, Value, Value], scale:
     if not (norm := made_by(source, *TRAILING_NORMALIZATIONS)) or source is not norm.outputs[0]:
         raise Declined("it hides scores that overflow, and their input is not normalized")
     bounds = Bounds(op, {x: Bounds(op).normalized(norm)})
-    width = counted(queries.shape[_ENTRIES], "a head's entries")
+    width = fixed_size(queries.shape[_ENTRIES], "a head's entries")
     largest = bounds.of(queries).size * bounds.of(keys).size * width * max(1, scale)
     require(largest < -max([_LOWEST, *fills]) * _VANISHING, "masked scores are replaced by a moderate number")
 
@@ -55,8 +55,8 @@ def keeps_scores_finite(op: Draft, mask: Value | None) -> bool:
 def guard_result(op: Draft, result: Value, keys: Value, values: Value) -> Value:
     """Applies the NaN guard to the result of `Attention`, which is smaller than the weights that it was applied to."""
     *_, values = without_repeats(op, keys, values) or (values,)
-    heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (result, values))
-    width, found = counted(values.shape[_ENTRIES], "a head's entries"), by_token(op, values)
+    heads, key_heads = (fixed_size(value.shape[HEADS], "the heads") for value in (result, values))
+    width, found = fixed_size(values.shape[_ENTRIES], "a head's entries"), by_token(op, values)
     fill = product_with_zeros(op, found.value if found.saved > 0 else values, key_count(op, values))
     fill = op.view(fill, (values.shape[0], 1, key_heads * width))
     if heads != key_heads:

@@ -7,7 +7,7 @@ from math import sqrt
 
 from onnxwright.analysis.heads import HEADS, later_arrangements
 from onnxwright.analysis.neighbours import unscaled, unviewed
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.ops.call import replaced
 from onnxwright.rewrite import Draft, Node, Value, pattern, require
 from onnxwright.rules.attention.fusion import require_kernel
@@ -31,7 +31,7 @@ def fold_scale_into_attention(op: Draft, root: Node, q: Value, k: Value) -> Sequ
         return None
     width = q.shape[-1] // (root.attrs["q_num_heads"] if q.rank == 3 else 1)
     require_kernel(op, root)
-    scale = (root.attrs.get("scale") or 1 / sqrt(counted(width, "a head's entries"))) * query_scale * key_scale
+    scale = (root.attrs.get("scale") or 1 / sqrt(fixed_size(width, "a head's entries"))) * query_scale * key_scale
     require(1e-30 < scale < 1e30, "the scale is not positive")
     return op.rebuild_all(root, queries, keys, *root.inputs[2:], scale=scale)
 
@@ -86,7 +86,7 @@ def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Valu
     if q.rank != 4:
         return None
     require_kernel(op, root)
-    heads, key_heads = (counted(value.shape[HEADS], "the heads") for value in (q, k))
+    heads, key_heads = (fixed_size(value.shape[HEADS], "the heads") for value in (q, k))
     require(root.input(4) or not any(root.outputs[1:3]), "it gives a cache without taking one")
     inputs = [by_token(op, value) for value in (q, k, v)]
     joined, saved, passed = None, -VIEW_COST - TRANSPOSE_COST, -rearranging_cost(root.output)

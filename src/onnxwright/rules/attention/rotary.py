@@ -7,7 +7,7 @@ import numpy as np
 from onnxwright.analysis.neighbours import made_by, unviewed
 from onnxwright.analysis.rotary import entries_of, joined_pair, symmetry
 from onnxwright.analysis.slices import Piece
-from onnxwright.analysis.views import counted, padded
+from onnxwright.analysis.views import fixed_size, with_rank
 from onnxwright.errors import Declined
 from onnxwright.ir import Shape, dtype_of
 from onnxwright.ops.element_types import UP_TO_FLOAT32
@@ -62,7 +62,7 @@ def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Valu
     if not (start and end and start.whole is end.whole):
         raise Declined("the pieces are not those of one head")
     whole, positions = start.whole, [*start.positions, *end.positions]
-    require(positions == list(range(counted(whole.shape[-1], "a head's entries"))), "the pieces leave a gap")
+    require(positions == list(range(fixed_size(whole.shape[-1], "a head's entries"))), "the pieces leave a gap")
     if rotary.output.shape != x.shape:
         batch, length, heads, width = x.shape
         is_by_token = rotary.output.shape == (batch, length, heads * width) and rotary.attrs.get("num_heads") == heads
@@ -70,7 +70,7 @@ def fold_rest_into_rotary_embedding(op: Draft, root: Node, rotary: Node, x: Valu
         whole = op.view(whole, (batch, length, heads * len(positions)))
     rotated = rotary.attrs.get("rotary_embedding_dim") or len(start.positions)
     # Some runtimes want the number of heads beside that attribute, even where the heads have an axis.
-    count = rotary.attrs.get("num_heads") or counted(x.shape[1], "the heads")
+    count = rotary.attrs.get("num_heads") or fixed_size(x.shape[1], "the heads")
     result = op.rebuild(rotary, whole, *rotary.inputs[1:], rotary_embedding_dim=rotated, num_heads=count)
     return op.view(result, root.output.shape)
 
@@ -113,7 +113,7 @@ def _paired(op: Draft, low: Value, high: Value, interleaved: bool) -> Piece:
 
 def _second_half(op: Draft, table: Value, interleaved: bool, sign: int) -> Value:
     def make() -> Value:
-        width = counted(table.shape[-1], "a head's entries")
+        width = fixed_size(table.shape[-1], "a head's entries")
         start, step = (1, 2) if interleaved else (width // 2, 1)
         half = op.Slice(table, starts=[start], ends=[width], axes=[-1], steps=[step])
         return half if sign > 0 else op.Neg(half)
@@ -124,11 +124,11 @@ def _second_half(op: Draft, table: Value, interleaved: bool, sign: int) -> Value
 def _rotated(op: Draft, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     """Applies `RotaryEmbedding` to x. Its heads are on axis 1 or 2, whichever the tables do not vary along."""
     require(x.rank == 4 and x.elem_type in UP_TO_FLOAT32, "it is not floats in four axes")
-    shapes = [padded(table.shape, 4) for table in (cos, sin)]
+    shapes = [with_rank(table.shape, 4) for table in (cos, sin)]
     heads_axis = next((axis for axis in (1, 2) if all(shape[axis] == 1 for shape in shapes)), None)
     if heads_axis is None:
         raise Declined("the tables differ by head")
-    heads = counted(x.shape[heads_axis], "the heads")
+    heads = fixed_size(x.shape[heads_axis], "the heads")
     batch, length, width = x.shape[0], x.shape[3 - heads_axis], x.shape[3]
     tables = [_for_each_token(op, table, heads_axis, (batch, length, width // 2), x) for table in (cos, sin)]
     if heads_axis == 1:
@@ -141,6 +141,6 @@ def _rotated(op: Draft, x: Value, cos: Value, sin: Value, interleaved: bool) -> 
 
 def _for_each_token(op: Draft, table: Value, heads_axis: int, shape: Shape, x: Value) -> Value:
     """Expands a table to [batch, length, width / 2], since the operator does not broadcast its tables."""
-    sizes = padded(table.shape, 4)
+    sizes = with_rank(table.shape, 4)
     viewed = op.view(table, sizes[:heads_axis] + sizes[heads_axis + 1 :])
     return viewed if viewed.shape == shape else op.Expand(viewed, op.sizes(shape, x))

@@ -20,12 +20,12 @@ from onnx import TensorProto
 
 from onnxwright.analysis.repeats import repeats
 from onnxwright.analysis.slices import Cut, cuts_of
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import Dim, exact_div, product
 from onnxwright.errors import Declined, require
 from onnxwright.ir import Graph, Node, Shape, Value, copy_of
-from onnxwright.ops.axes import Track, statement_of, track_axis
+from onnxwright.ops.axes import Track, describe_axes, track_axis
 from onnxwright.ops.call import replaced
 from onnxwright.ops.element_types import FLOATS
 from onnxwright.ops.folding import is_random
@@ -189,7 +189,7 @@ class ChangeBatch(Rebuilder):
         for index, at in track.inputs.items():
             if (value := node.operand(index)) in self._batched or not (broadcasts and value.shape[at] == 1):
                 inputs[index] = self._along(value, at, within)
-        if (axes := statement_of(node, self.op.opset)) and axes.sizes is not None:
+        if (axes := describe_axes(node, self.op.opset)) and axes.sizes is not None:
             inputs[axes.sizes] = self.sizes.vector([shape[at] for at in node.attrs.get("axes", range(len(shape)))])
         results = []
         for index, (old, new) in enumerate(zip(node.outputs, self.op.rebuild_all(node, *inputs))):
@@ -207,12 +207,12 @@ class ChangeBatch(Rebuilder):
     def _on_own_axis(self, node: Node) -> list[tuple[Value, Dim]]:
         """Rebuilds the node with a new axis for the batch. Returns each output with its `outer`, or [] if it cannot."""
         batched = [index for index, value in enumerate(node.inputs) if value in self._batched]
-        axes, inputs = statement_of(node, self.op.opset), list(node.inputs)
+        axes, inputs = describe_axes(node, self.op.opset), list(node.inputs)
         if node.op == "MatMul":
             a, b = (value.shape for value in node.operands)
-            for index, matrix in enumerate((padded(a, 2), b if len(b) > 1 else (*b, 1))):
+            for index, matrix in enumerate((with_rank(a, 2), b if len(b) > 1 else (*b, 1))):
                 arrange = self._with_axis if index in batched else self.view
-                inputs[index] = arrange(node.operand(index), padded(matrix, max(len(a), len(b))))
+                inputs[index] = arrange(node.operand(index), with_rank(matrix, max(len(a), len(b))))
             return [(self.op.rebuild(node, *inputs), 1)]
         if node.op in ("GatherND", "ScatterND") or (node.op == "Gather" and 1 in batched):
             return self._indexing_on_own_axis(node, batched)
@@ -220,7 +220,7 @@ class ChangeBatch(Rebuilder):
             return []
         if node.op in ELEMENTWISE or node.op == "Expand":
             for index in batched:
-                inputs[index] = self._with_axis(value := node.operand(index), padded(value.shape, node.output.rank))
+                inputs[index] = self._with_axis(value := node.operand(index), with_rank(value.shape, node.output.rank))
             return self._outputs(node, 0, inputs)
         if not axes.naming or node.op == "Resize":  # Runtimes resize only tensors of the usual ranks.
             return []

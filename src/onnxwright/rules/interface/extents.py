@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from onnxwright.analysis.repeats import repeats
 from onnxwright.analysis.slices import Cut
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import Dim, anonymous, product, symbols
 from onnxwright.errors import Declined, require
@@ -111,7 +111,7 @@ class OpenSizes(Rebuilder):
             return (self.view(self._new[node.operand()], self._viewed(node)),)
         self._stretch_operands(node, inputs, is_computed)
         if node.op == "Expand" and not is_computed:
-            shape, own = node.output.shape, padded(self._new[node.operand()].shape, node.output.rank)
+            shape, own = node.output.shape, with_rank(self._new[node.operand()].shape, node.output.rank)
             inputs[1] = self.sizes.vector([1 if self._changes(new) else old for old, new in zip(shape, own)])
         elif node.op == "Resize" and (sizes := node.input(3)) and sizes.shape != (0,) and not is_computed:
             axes = [axis % node.output.rank for axis in node.attrs.get("axes", range(node.output.rank))]

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.parameters import parameter, scalar
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import product
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value
@@ -199,7 +199,7 @@ def _reduction_of_no_axes(op: Draft, node: Node, x: Value, *_: Value | None) -> 
 @decomposes("ReduceMean", rounds=True)
 def _mean(op: Draft, node: Node, x: Value, *_: Value | None) -> Value:
     axes = op.get(node, "axes") or range(x.rank)
-    count = counted(product([x.shape[axis] for axis in axes]), "the terms of the mean")
+    count = fixed_size(product([x.shape[axis] for axis in axes]), "the terms of the mean")
     return op.Div(op.ReduceSum(x, axes=list(axes), keepdims=op.get(node, "keepdims")), count)
 
 

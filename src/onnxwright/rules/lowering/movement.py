@@ -11,7 +11,7 @@ from onnx import TensorProto
 from onnxwright.analysis.parameters import elements, parameter
 from onnxwright.analysis.progressions import read_indices
 from onnxwright.analysis.slices import Cut, cuts_of, margins_of
-from onnxwright.analysis.views import added_axes, counted, padded
+from onnxwright.analysis.views import added_axes, fixed_size, with_rank
 from onnxwright.dim import Dim, exact_div
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
@@ -78,7 +78,7 @@ def _with_sizes(op: Draft, node: Node, x: Value, *_: Value | None) -> Sequence[V
 @decomposes("Split")
 def _split(op: Draft, node: Node, x: Value, *_: Value | None) -> list[Value]:
     axis = op.get(node, "axis")
-    seams = np.cumsum([0, *[counted(piece and piece.shape[axis], "a piece's entries") for piece in node.outputs]])
+    seams = np.cumsum([0, *[fixed_size(piece and piece.shape[axis], "a piece's entries") for piece in node.outputs]])
     return [sliced(op, x, {axis: Cut(int(start), int(end))}) for start, end in pairwise(seams)]
 
 
@@ -113,7 +113,7 @@ def _without_steps(op: Draft, node: Node, x: Value, *_: Value | None) -> Value |
     if all(cut.step == 1 for cut in cuts.values()):
         return None
     for axis, cut in cuts.items():
-        head, size, tail = x.shape[:axis], counted(x.shape[axis], "a sliced axis"), x.shape[axis + 1 :]
+        head, size, tail = x.shape[:axis], fixed_size(x.shape[axis], "a sliced axis"), x.shape[axis + 1 :]
         taken, step = cut.positions(size), cut.step
         require(taken, "it takes nothing")
         if step < 2 or size % step:
@@ -127,9 +127,9 @@ def _without_steps(op: Draft, node: Node, x: Value, *_: Value | None) -> Value |
 
 @decomposes("Tile", "Expand")
 def _copies(op: Draft, node: Node, x: Value, _: Value) -> Value:
-    x = op.view(x, padded(x.shape, node.output.rank))
+    x = op.view(x, with_rank(x.shape, node.output.rank))
     for axis, (before, after) in enumerate(zip(x.shape, node.output.shape)):
-        x = _joined(op, [x] * min(counted(exact_div(after, before), "the copies"), _MOST_PIECES + 1), axis)
+        x = _joined(op, [x] * min(fixed_size(exact_div(after, before), "the copies"), _MOST_PIECES + 1), axis)
     return x
 
 
@@ -176,7 +176,7 @@ def _pad(op: Draft, node: Node, x: Value, *_: Value | None) -> Value:
             before, after = ([op.Expand(fill, op.sizes(shape, x))] if shape[axis] else [] for shape in shapes)
             x = _joined(op, [*before, x, *after], axis)
         elif any(widths):
-            x = op.Gather(x, np.pad(np.arange(counted(x.shape[axis], "a padded axis")), widths, mode), axis=axis)
+            x = op.Gather(x, np.pad(np.arange(fixed_size(x.shape[axis], "a padded axis")), widths, mode), axis=axis)
     return x
 
 

@@ -11,7 +11,7 @@ from itertools import groupby
 from onnxwright.analysis.neighbours import unviewed
 from onnxwright.analysis.sensitivity import require_same_bits
 from onnxwright.analysis.slices import cuts_of, margins_of
-from onnxwright.analysis.views import padded
+from onnxwright.analysis.views import with_rank
 from onnxwright.dim import product
 from onnxwright.ir import Node, Shape, Value
 from onnxwright.ops.shuffles import Shuffle, permuted
@@ -84,7 +84,7 @@ def _merged(
 
     Each axis in `apart` stays alone. Others merge where the same operands broadcast, and all or none are `marked`.
     """
-    shapes = [padded(value.shape, len(shape)) for value in operands]
+    shapes = [with_rank(value.shape, len(shape)) for value in operands]
     kinds: list[object] = []
     for axis, size in enumerate(shape):
         require(axis in apart or all(own[axis] in (1, size) for own in shapes), "an axis may or may not be broadcast")

@@ -20,7 +20,7 @@ from onnxwright.ir import Array, Node, Value
 from onnxwright.ops.recipes.algebra import derive, reshape
 from onnxwright.ops.traits import HOMOGENEOUS, POOLS, TRAILING_NORMALIZATIONS, VIEWS
 from onnxwright.rewrite import Draft
-from onnxwright.rewrite.weights import folded, rounded
+from onnxwright.rewrite.weights import constant_in_range, require_constant
 from onnxwright.rules.quantization.layers import Layer, LayerKind, Weight, layers_of
 
 _LEAST_SHARE = 0.25
@@ -176,7 +176,7 @@ class _Channels:
         op, divided, redirects, moved = self._op, dict[Value, Value](), dict[Value, Value](), {}
         if not self._is_closed:
             require(self._start.kind is LayerKind.PRODUCT, "a Mul would interrupt the integers")
-            divided[self._start.x] = op.Mul(self._start.x, rounded(op, 1 / factors, self._start.x.elem_type))
+            divided[self._start.x] = op.Mul(self._start.x, constant_in_range(op, 1 / factors, self._start.x.elem_type))
         for node in sorted(self.nodes, key=Node.order):
             inputs = [divided.get(value, value) if value else None for value in self._scaled_inputs(node, factors)]
             result = op.rebuild(node, *inputs)
@@ -188,7 +188,7 @@ class _Channels:
                 for lookup in self._absorbers[node].lookups:
                     table = _scaled(op, lookup.node.operand(), factors[None])
                     entries = op.rebuild(lookup.node, table, lookup.node.operand(1))
-                    redirects[lookup.result] = op.Mul(entries, rounded(op, 1 / factors, table.elem_type))
+                    redirects[lookup.result] = op.Mul(entries, constant_in_range(op, 1 / factors, table.elem_type))
         op.commit("BalanceChannels", redirects, grows=True)
         return moved
 
@@ -224,4 +224,4 @@ def _scaled(op: Draft, constant: Value, factors: Array) -> Value:
     if turn := made_by(constant, "Transpose"):
         stored = _scaled(op, turn.operand(), factors.transpose(np.argsort(op.get(turn, "perm"))))
         return op.unfolded("Transpose", stored, **turn.attrs)
-    return folded(op.Mul(constant, rounded(op, factors, constant.elem_type)))
+    return require_constant(op.Mul(constant, constant_in_range(op, factors, constant.elem_type)))

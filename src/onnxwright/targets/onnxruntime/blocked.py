@@ -13,11 +13,11 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import made_by
-from onnxwright.analysis.views import counted
+from onnxwright.analysis.views import fixed_size
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Graph
 from onnxwright.rewrite import Const, Declined, Draft, GraphPass, Node, Stage, Value, pattern, require
-from onnxwright.rewrite.weights import folded
+from onnxwright.rewrite.weights import require_constant
 
 BLOCK = 8
 
@@ -59,7 +59,7 @@ def fill_channel_blocks(op: Draft, root: Node, x: Value, w: Const) -> Value | No
     require(min(channels, filters) >= _MIN_CHANNELS, "it is too narrow to pay for the copy")
     require(len(kernel) <= 2 and len(w.uses) == 1, "it has no blocked kernel, or shares its weights")
     pads = [0] * (x.rank + 1) + [-channels % BLOCK] + [0] * len(kernel)
-    return op.rebuild(root, op.Pad(x, pads=pads), folded(op.Pad(w, pads=pads)), *root.inputs[2:])
+    return op.rebuild(root, op.Pad(x, pads=pads), require_constant(op.Pad(w, pads=pads)), *root.inputs[2:])
 
 
 class KeepBlockedLayout(GraphPass):
@@ -130,5 +130,5 @@ def _needs_copy(node: Node, blocked: set[Value]) -> Value | None:
 
 
 def _copied(op: Draft, x: Value) -> Value:
-    channels = counted(x.shape[1], "the channels")
+    channels = fixed_size(x.shape[1], "the channels")
     return op.Conv(x, np.ones((channels, 1, 1, 1), np.float32), group=channels)

@@ -12,7 +12,7 @@ from onnxwright.ir import Node
 from onnxwright.ops.element_types import IEEE_FLOATS, float_limits
 from onnxwright.ops.traits import POOLS, any_of
 from onnxwright.rewrite import Const, Draft, Rule, Stage, Value, pattern
-from onnxwright.rewrite.weights import rounded
+from onnxwright.rewrite.weights import constant_in_range
 from onnxwright.targets.onnxruntime import detours
 from onnxwright.targets.onnxruntime.behaviour import QUANTIZED_THROUGH, moves_dequantized_int8
 
@@ -35,7 +35,7 @@ def affine_as_batch_norm(op: Draft, root: Node, c: Const) -> Value | None:
     if not isinstance(channels, int) or not channels:
         raise Declined("the number of channels is not known")
     require(abs(affine.shift).max() <= largest_mean(x.elem_type), "the shift cancels a large mean")
-    vectors = [rounded(op, np.full(channels, np.ravel(part)), x.elem_type) for part in (*affine, 0.0, 1.0)]
+    vectors = [constant_in_range(op, np.full(channels, np.ravel(part)), x.elem_type) for part in (*affine, 0.0, 1.0)]
     return op.BatchNormalization(x, *vectors, epsilon=0.0)
 
 
