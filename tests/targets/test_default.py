@@ -26,6 +26,13 @@ def test_a_form_that_some_runtime_gets_wrong_or_lacks_is_absent(absent, text):
     assert absent not in op_types(optimize(build(text)).to_onnx())
 
 
+def test_no_transpose_of_five_axes_loses_the_batch():
+    """ncnn has four axes beside the batch. This is how MobileViT cuts an image into patches."""
+    patches = "Reshape(Transpose(Reshape(x, [24, 2, 4, 2]), perm=[0, 2, 1, 3]), [1, 6, 16, 4])"
+    result = optimize(build(f"x: T[1,6,8,8]\ny = Transpose({patches}, perm=[0, 3, 2, 1])")).to_onnx()
+    assert max(len(node.attribute[0].ints) for node in result.graph.node if node.op_type == "Transpose") == 4
+
+
 def test_an_average_pool_keeps_its_padding_apart():
     """OpenCV 4 ignores `count_include_pad`."""
     source = build("x: T[1,2,4,4]\ny = AveragePool(Pad(x, pads=[0, 0, 1, 1, 0, 0, 1, 1]), kernel_shape=[3, 3])")

@@ -46,6 +46,8 @@ def inner_types(model):
         ("Tile", "x: T[2,3]\ny = Tile(x, [300, 2])"),
         ("Trilu", "x: T[2,n,m]\ny = Trilu(x, int64(1), upper=0)"),
         ("Gather", "x: T[n,6]\ny = Gather(x, [[4, 5], [-6, 2]], axis=1)\ny2 = Gather(x, -1, axis=0)"),
+        ("CumSum", "x: T[n,7]\ny = CumSum(x, int64(1))\ny2 = CumSum(x, int64(-1), reverse=1, exclusive=1)"),
+        ("Log", "x: T[n,2]\ny = Mul(x, Floor(Log(float([2, 30]))))"),
         ("Erf", "x: T[n,50]\ny = Erf(Mul(x, 3))\ny2 = Erf(Mul(x, 1e-6))"),
         ("Softplus", "x: T[n,50]\ny = Softplus(Mul(x, 100))"),
         ("Pad", 'x: T[n,3]\ny = Pad(x, pads=[0, 2, 0, 1], mode="reflect")\ny2 = Pad(x, pads=[1, 0, 0, 2], value=1.5)'),
@@ -74,6 +76,18 @@ def test_masks_without_booleans_keep_nan_and_infinity_apart(lowered, test):
     feeds = {"a": SPECIAL[:, None], "b": SPECIAL}
     for want, got in zip(run(source, feeds), run(result, feeds)):
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("fill", ["-inf", "-3.4028234663852886e38"])
+def test_a_nan_guard_goes_where_no_nan_can_be_found(lowered, fill):
+    guarded = f"w = Softmax(Add(SCORES, Where(Greater(seen, 0), 0.0, float({fill}))))\ny = Where(IsNaN(w), 0, w)"
+    source = f"x: int8[2,3]\nz: T[2,3]\nseen: int32[2,3]\n{guarded}"
+    table = 'types = ["float32", "int32", "int8"]\nwithout = ["ThresholdedRelu", "Abs", "Max"]'
+    feeds = {"x": np.int8([[1, 2, 3]] * 2), "z": np.ones((2, 3), np.float32), "seen": np.int32([[1, 0, 1], [0, 0, 0]])}
+    bounded = build(source.replace("SCORES", "Cast(x, to=T)"))
+    np.testing.assert_allclose(run(lowered(bounded, table), feeds), run(bounded, feeds), atol=1e-7)
+    with pytest.raises(TargetError, match="IsNaN"):  # These scores may be infinite.
+        lowered(build(source.replace("SCORES", "z")), table)
 
 
 def test_integers_are_compared_exactly_without_booleans(lowered):

@@ -1,5 +1,7 @@
 """A user's table, and what is said of a model that does not fit it."""
 
+import re
+
 import onnx
 import pytest
 from notation import build
@@ -82,6 +84,22 @@ def test_every_node_in_the_way_is_listed_with_the_cut_that_helps(table):
     assert error.value.obstacles == {"NonZero: no replacement is known": ["pick", "pick_all"]}
     assert "--shape" not in str(error.value)
     optimize(build(DETECTOR), target=path, outputs=["scores"])
+
+
+def test_a_cut_names_only_tensors_of_the_source(table):
+    source = build(
+        "x: T[n,3,4,4]\nw: const T[2,3,1,1]\nscores = Conv(x, w, outputs='scores')\n"
+        "y = Softplus(scores)\ny2 = NonZero(Cast(Neg(Neg(Cast(scores, to=INT64))), to=BOOL))"
+    )
+    path = table('without = ["NonZero"]\ntypes = ["float32", "int32"]')
+    with pytest.raises(TargetError, match="--output") as error:
+        optimize(source, target=path)
+    optimize(source, target=path, outputs=re.findall(r"--output (\S+)", str(error.value)))
+
+
+def test_a_log_does_not_hold_the_folder_of_the_table(table, tmp_path):
+    optimize(build("x: T[2]\ny = Erf(x)"), target=table("opset = 13")).save_log(tmp_path / "log")
+    assert '"target":"npu.toml"' in (tmp_path / "log").read_text()
 
 
 def test_open_sizes_in_the_way_ask_for_a_shape(table):

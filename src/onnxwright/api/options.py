@@ -8,6 +8,7 @@ from dataclasses import Field, dataclass, field, fields
 from math import inf
 from numbers import Real
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from onnxwright.api.rules import resolve, standard_rules
@@ -157,6 +158,8 @@ class Options:
     def plain(self) -> dict[str, Any]:
         """Those that were given, as JSON holds them. The user's patterns go by name."""
         given = {name: _plain(value) for name, value in vars(self).items() if OPTIONS[name][0].is_logged and value}
+        if "target" in given:  # A log is passed on, and the folder of a table is nobody else's business.
+            given["target"] = Path(given["target"]).name
         return given if self.calibration is None else given | {"calibration": True}
 
 

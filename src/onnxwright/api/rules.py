@@ -11,9 +11,10 @@ from onnxwright.errors import UsageError
 from onnxwright.rewrite import Pass, Pattern
 from onnxwright.rewrite.pattern import Rule
 from onnxwright.rules.lowering import LowerUnsupported
+from onnxwright.rules.lowering.nan_guards import guard_by_mask
 from onnxwright.target import Target
 
-_LOWERING = LowerUnsupported()
+_LOWERING: list[Rule] = [guard_by_mask, LowerUnsupported()]
 
 
 def resolve(choices: Iterable[str | Rule] | str | Rule | None, known: Sequence[Rule]) -> list[Rule]:
@@ -61,7 +62,7 @@ def standard_rules(target: Target = targets.DEFAULT, converts: bool = False) -> 
     return [
         *[rule for rule in families.STANDARD if rule.name not in target.skip],
         *own,
-        *([_LOWERING] if target.lowers else []),
+        *(_LOWERING if target.lowers else []),
     ]
 
 

@@ -1,6 +1,6 @@
 """Replaces the nodes that a target lacks with nodes that it has. docs/targets.md lists the replacements.
 
-The other modules here are imported only once a node must be lowered. `choice.py` is the place to start reading.
+The decompositions are imported only once a node must be lowered. `choice.py` is the place to start reading.
 """
 
 from __future__ import annotations

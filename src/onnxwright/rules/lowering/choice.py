@@ -19,7 +19,7 @@ from onnxwright.rules.lowering.decomposition import DECOMPOSITIONS, Decompositio
 __all__ = ["Lowering", "formulas", "movement", "products"]  # Importing those three fills the table.
 
 _FIRST = (Decomposition(element_types.in_other_types, False), Decomposition(ranks.in_fewer_axes, False))
-_LAST = (Decomposition(definitions.by_definition, True),)
+_LAST = (Decomposition(definitions.as_constant, False), Decomposition(definitions.by_definition, True))
 _MISFITS = (Declined, BuildError, ExpressionError, LimitError, PatchError, ShapeError)
 _DEEPEST = 10
 _NEEDS = "its replacement would need "

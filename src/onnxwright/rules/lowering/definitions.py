@@ -1,4 +1,4 @@
-"""The function bodies by which ONNX itself defines some operators."""
+"""The last resorts: a node's value, and the function bodies by which ONNX itself defines some operators."""
 
 from __future__ import annotations
 
@@ -14,6 +14,18 @@ from onnxwright.rules.opset.respelling import with_keywords
 from onnxwright.serde import instantiate, node_to_proto
 from onnxwright.serde.attributes import constant_tensor
 from onnxwright.serde.types import type_proto
+
+_LARGEST_FOLDED = 1 << 24
+
+
+def as_constant(op: Draft, node: Node, *inputs: Value | None) -> tuple[Value, ...] | None:
+    """Folding leaves a node whose last bit may count, as in the buckets of relative positions. This one cannot stay."""
+    if not all(value.const for value in node.operands) or not op.target.lacks.objection_to(node, op.opset):
+        return None
+    results = op.rebuild_all(node, *inputs)
+    return (
+        results if all(value and value.const and value.const.nbytes <= _LARGEST_FOLDED for value in results) else None
+    )
 
 
 def by_definition(op: Draft, node: Node, *inputs: Value | None) -> list[Value | None] | None:

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.parameters import parameter, scalar
+from onnxwright.analysis.slices import Cut
 from onnxwright.analysis.views import fixed_size
 from onnxwright.dim import product
 from onnxwright.errors import Declined
@@ -16,6 +17,7 @@ from onnxwright.ir import Node, Value
 from onnxwright.ops.element_types import FLOATS, IEEE_FLOATS, INTEGERS, UP_TO_FLOAT32, float_limits
 from onnxwright.ops.traits import BROADCASTING, REDUCTIONS
 from onnxwright.rewrite import Draft, require
+from onnxwright.rewrite.views import sliced
 from onnxwright.rules.activations import written_gelu
 from onnxwright.rules.lowering.decomposition import decomposes
 
@@ -103,6 +105,11 @@ def _difference(op: Draft, node: Node, a: Value, b: Value) -> Value:
 @decomposes("Abs", rounds=True)
 def _absolute(op: Draft, node: Node, x: Value) -> Value:
     return op.Max(x, op.Neg(x))
+
+
+@decomposes("Abs", rounds=True)
+def _absolute_by_relu(op: Draft, node: Node, x: Value) -> Value | None:
+    return op.Add(op.Relu(x), op.Relu(op.Neg(x))) if x.elem_type in FLOATS else None
 
 
 @decomposes("Reciprocal", rounds=True)
@@ -201,6 +208,24 @@ def _mean(op: Draft, node: Node, x: Value, *_: Value | None) -> Value:
     axes = op.get(node, "axes") or range(x.rank)
     count = fixed_size(product([x.shape[axis] for axis in axes]), "the terms of the mean")
     return op.Div(op.ReduceSum(x, axes=list(axes), keepdims=op.get(node, "keepdims")), count)
+
+
+@decomposes("CumSum", rounds=True)
+def _running_sum(op: Draft, node: Node, x: Value, along: Value) -> Value:
+    """Each step adds a copy that is shifted twice as far as the last."""
+    if (given := scalar(along)) is None:
+        raise Declined("its axis is computed")
+    axis = int(given) % x.rank
+    length, is_reversed = fixed_size(x.shape[axis], "the terms of the sum"), op.get(node, "reverse")
+
+    def shifted(y: Value, distance: int) -> Value:
+        margins = [distance * (at == axis + x.rank * is_reversed) for at in range(2 * x.rank)]
+        return op.Pad(sliced(op, y, {axis: Cut(distance, length) if is_reversed else Cut(0, -distance)}), pads=margins)
+
+    x = shifted(x, 1) if op.get(node, "exclusive") else x
+    for step in range((length - 1).bit_length()):
+        x = op.Add(x, shifted(x, 1 << step))
+    return x
 
 
 @decomposes("GlobalAveragePool", "GlobalMaxPool", rounds=True)

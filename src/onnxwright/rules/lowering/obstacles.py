@@ -7,11 +7,11 @@ from shlex import quote
 from textwrap import wrap
 
 from onnxwright.errors import TargetError
-from onnxwright.ir import Graph, Node, Value
+from onnxwright.ir import Model, Node, Value
 from onnxwright.ops.traits import PRODUCTS
 from onnxwright.rewrite import Draft
 from onnxwright.rules.lowering.choice import UNKNOWN_REPLACEMENT, Lowering
-from onnxwright.serde import printable
+from onnxwright.serde import LoadedModel, printable
 
 _WIDEST_CUT = 12
 
@@ -26,33 +26,43 @@ def refusal(op: Draft, objections: Mapping[Node, str], goal: str) -> TargetError
     for reason, names in groups.items():
         listed = wrap(printable(", ".join(names)), 110, break_long_words=False, break_on_hyphens=False)
         lines += [printable(reason), *[f"  {line}" for line in listed]]
-    lines += [f"hint: {printable(hint)}" for hint in _hints(op.model.graph, objections, failures)]
+    lines += [f"hint: {printable(hint)}" for hint in _hints(op.model, objections, failures)]
     return TargetError("\n".join(lines), groups)
 
 
-def _hints(graph: Graph, nodes: Iterable[Node], failures: Mapping[Node, str]) -> Iterable[str]:
-    open_inputs = [value.name for value in graph.inputs if _is_open(value)]
+def _hints(model: Model, nodes: Iterable[Node], failures: Mapping[Node, str]) -> Iterable[str]:
+    open_inputs = [value.name for value in model.graph.inputs if _is_open(value)]
     for node in nodes if open_inputs else ():
         gives_sizes = any(value and value.type.values for value in node.outputs)
         if gives_sizes or (failures.get(node) != UNKNOWN_REPLACEMENT and any(map(_is_open, node.operands))):
             yield f"fixed sizes may help: {' '.join(f'--shape {name}=...' for name in open_inputs)}"
             break
-    order, owners = graph.ordered(), {[node, *_owners(node)][-1] for node in nodes}
+    order, owners = model.graph.ordered(), set(map(_outermost, nodes))
     weighted = {node for node in order if node.op in PRODUCTS and any(value.const for value in node.operands)}
-    tail = _reached(owners - _reached(weighted, order[::-1], _readers), order, _sources)
-    head = _reached(owners - _reached(weighted, order, _sources), order[::-1], _readers)
-    if weighted and (cut := _border([node for node in order if node not in tail], tail)):
-        yield f"to cut off the post-processing: {' '.join(f'--output {quote(name)}' for name in cut)}"
-    if weighted and (cut := _border([node for node in order if node in head], set(order) - head)):
-        yield f"to cut off the pre-processing: {' '.join(f'--start-at {quote(name)}' for name in cut)}"
+    names = (model.reload() if isinstance(model, LoadedModel) else model).values
+    for part, option, onward, backward, steps in (
+        ("post", "--output", _readers, _sources, order),
+        ("pre", "--start-at", _sources, _readers, order[::-1]),
+    ):
+        outer = owners - _reached(weighted, steps[::-1], onward)
+        while weighted and weighted.isdisjoint(outer := _reached(outer, steps, backward)):
+            cut = _border(order, set(order) - outer if part == "pre" else outer)
+            # An option can name only the source's tensors. Where a rewrite has made one, the cut moves inward.
+            new = [value for value in cut if value.name not in names]
+            if not new:
+                if 0 < len(cut) <= _WIDEST_CUT:
+                    yield f"to cut off the {part}-processing: {' '.join(f'{option} {quote(x.name)}' for x in cut)}"
+                break
+            ends = {node for value in new for node in (value.uses if part == "pre" else [value.producer]) if node}
+            outer |= set(map(_outermost, ends))
 
 
 def _is_open(value: Value) -> bool:
     return not all(isinstance(size, int) for size in (*(value.type.shape or ()), *(value.type.values or ())))
 
 
-def _owners(node: Node) -> list[Node]:
-    return [scope.owner for scope in node.graph.scopes() if scope.owner]
+def _outermost(node: Node) -> Node:
+    return [node, *[scope.owner for scope in node.graph.scopes() if scope.owner]][-1]
 
 
 def _sources(node: Node) -> list[Node | None]:
@@ -60,7 +70,7 @@ def _sources(node: Node) -> list[Node | None]:
 
 
 def _readers(node: Node) -> list[Node | None]:
-    return [[reader, *_owners(reader)][-1] for value in node.outputs if value for reader in value.uses]
+    return [_outermost(reader) for value in node.outputs if value for reader in value.uses]
 
 
 def _reached(starts: set[Node], order: list[Node], neighbours: Callable[[Node], list[Node | None]]) -> set[Node]:
@@ -72,8 +82,7 @@ def _reached(starts: set[Node], order: list[Node], neighbours: Callable[[Node], 
     return reached
 
 
-def _border(before: list[Node], after: set[Node]) -> list[str]:
-    """The tensors that pass from the first nodes to the others, unless they are too many for a natural cut."""
+def _border(order: list[Node], after: set[Node]) -> list[Value]:
+    """The tensors that pass from the other nodes to these."""
     read = {value for node in after for value in node.reads()}
-    names = [value.name for node in before for value in node.outputs if value and value in read]
-    return names if len(names) <= _WIDEST_CUT else []
+    return [value for node in order if node not in after for value in node.outputs if value and value in read]

@@ -9,6 +9,7 @@ from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
 from onnxwright.targets.mnn.behaviour import SLOPES_OFF_CHANNELS
+from onnxwright.targets.opencv.behaviour import NORMALIZED_SIGNALS
 
 
 def _adds_no_plain_bias(node: Node, opset: int) -> str | None:
@@ -43,6 +44,14 @@ def _has_third_operand(node: Node, opset: int) -> str | None:
     return f"{node.op} of more than two tensors" if len(node.inputs) > 2 else None
 
 
+def _has_five_axes_and_no_batch(node: Node, opset: int) -> str | None:
+    shape = node.operand().type.shape or ()
+    if len(shape) != 5:
+        return None
+    batches = [(value.type.shape or ())[:1] for scope in node.graph.scopes() for value in scope.inputs]
+    return None if shape[:1] in batches else "a Transpose of five axes without a batch"
+
+
 def _ends_hard_swish(node: Node) -> bool:
     """The division in `x * Clip(x + 3, 0, 6) / 6`, without which the other three nodes stay apart."""
     is_step = node.op in ("Div", "Mul") and any(value.const for value in node.operands)
@@ -56,6 +65,8 @@ LACKS = (
     Limit(frozenset({"Max", "Min"}), test=_has_third_operand, is_silent=True),
 )
 LOWERS = (
+    NORMALIZED_SIGNALS,
+    Limit(frozenset({"Transpose"}), max_rank=4, test=_has_five_axes_and_no_batch),
     Limit(frozenset({"Slice"}), test=_skips_entries),
     Limit(frozenset({"Gemm"}), test=_adds_no_plain_bias),
     Limit(frozenset({"Clip"}), test=_clips_at_infinity),

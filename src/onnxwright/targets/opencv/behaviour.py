@@ -1,8 +1,8 @@
-"""The calls that OpenCV gets wrong or refuses, beyond those in its table."""
+"""The calls that OpenCV gets wrong or refuses, beyond those in its table. "It" is version 4."""
 
 from __future__ import annotations
 
-from onnxwright.analysis.neighbours import comes_from
+from onnxwright.analysis.neighbours import comes_from, made_by
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS
@@ -38,13 +38,21 @@ def _mirrors_no_image(node: Node, opset: int) -> str | None:
 
 
 def _adds_bias_of_high_rank(node: Node, opset: int) -> str | None:
-    """Version 5 merges the two into a `Gemm`, which then refuses the bias. The other limits are those of version 4."""
+    """Version 5 merges the two into a `Gemm`, which then refuses the bias."""
     shapes = [value.const.shape for value in node.operands if value.const]
     is_refused = any(len(shape) > 2 and set(shape[:-1]) == {1} for shape in shapes) and comes_from(node, "MatMul")
     return "a MatMul whose bias has more than two axes" if is_refused else None
 
 
+def _normalizes_signal(node: Node, opset: int) -> str | None:
+    """Version 5 and ncnn refuse it. They do take the one between the views of a group normalization."""
+    is_refused = _rank(node) == 3 and not made_by(node.operand(), "Reshape")
+    return "an InstanceNormalization over one axis" if is_refused else None
+
+
+NORMALIZED_SIGNALS = Limit(frozenset({"InstanceNormalization"}), test=_normalizes_signal)
 LOWERS = (
+    NORMALIZED_SIGNALS,
     Limit(frozenset({"Add"}), test=_adds_bias_of_high_rank),
     Limit(frozenset({"Pad"}), test=_mirrors_no_image),
     SLOPES_OFF_CHANNELS,
