@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import isinf
 
-from onnxwright.analysis.neighbours import comes_from
+from onnxwright.analysis.neighbours import comes_from, made_by
 from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
@@ -52,6 +52,12 @@ def _has_five_axes_and_no_batch(node: Node, opset: int) -> str | None:
     return None if shape[:1] in batches else "a Transpose of five axes without a batch"
 
 
+def _reshapes_recurrence(node: Node, opset: int) -> str | None:
+    """It knows a recurrent layer by the `Squeeze` or the `Transpose` that follows it."""
+    source = made_by(node.operand(), "GRU", "LSTM", "RNN")
+    return f"a Reshape right after {source.op}" if source and source.outputs[0] is node.operand() else None
+
+
 def _ends_hard_swish(node: Node) -> bool:
     """The division in `x * Clip(x + 3, 0, 6) / 6`, without which the other three nodes stay apart."""
     is_step = node.op in ("Div", "Mul") and any(value.const for value in node.operands)
@@ -59,6 +65,7 @@ def _ends_hard_swish(node: Node) -> bool:
 
 
 FUSIONS = (_ends_hard_swish,)
+AVOIDS = (Limit(frozenset({"Reshape"}), test=_reshapes_recurrence),)
 LACKS = (
     SLOPES_OFF_CHANNELS,
     Limit(frozenset({"LayerNormalization"}), test=_normalizes_several_axes, is_silent=True),

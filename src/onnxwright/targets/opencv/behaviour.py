@@ -50,6 +50,13 @@ def _normalizes_signal(node: Node, opset: int) -> str | None:
     return "an InstanceNormalization over one axis" if is_refused else None
 
 
+def _has_no_initial_state(node: Node, opset: int) -> str | None:
+    """With open sizes it refuses the node anyway."""
+    is_fixed = all(isinstance(size, int) for size in node.operand().type.shape or (None,))
+    return "a GRU without an initial state" if is_fixed and node.input(5) is None else None
+
+
+AVOIDS = (Limit(frozenset({"GRU"}), test=_has_no_initial_state),)
 NORMALIZED_SIGNALS = Limit(frozenset({"InstanceNormalization"}), test=_normalizes_signal)
 LOWERS = (
     NORMALIZED_SIGNALS,

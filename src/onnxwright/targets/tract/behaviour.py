@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
+from onnxwright.analysis.neighbours import made_by
+from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
 
@@ -15,4 +17,14 @@ def _compares_positions(node: Node, opset: int) -> str | None:
     return f"{node.op} of positions along open axes" if is_misread else None
 
 
-LOWERS = (Limit(frozenset({"GreaterOrEqual", "LessOrEqual"}), test=_compares_positions, is_silent=True),)
+def _steps_over_view(node: Node, opset: int) -> str | None:
+    """It tries to take the steps before the `Reshape`, and fails where that splits the axis."""
+    steps = parameter(node, "steps", opset)
+    is_refused = isinstance(steps, tuple) and max(steps, default=1) > 1 and made_by(node.operand(), "Reshape")
+    return "a Slice with steps after a Reshape" if is_refused else None
+
+
+LOWERS = (
+    Limit(frozenset({"GreaterOrEqual", "LessOrEqual"}), test=_compares_positions, is_silent=True),
+    Limit(frozenset({"Slice"}), test=_steps_over_view),
+)
