@@ -33,6 +33,17 @@ def test_no_transpose_of_five_axes_loses_the_batch():
     assert max(len(node.attribute[0].ints) for node in result.graph.node if node.op_type == "Transpose") == 4
 
 
+def test_recurrent_layers_keep_the_forms_that_converters_know():
+    """OpenCV 4 needs the initial state, and ncnn the transpose."""
+    steps = "GRU(x, w, r, None, None, float([[[0, 0]]] * 2), hidden_size=2, direction='bidirectional')"
+    source = build(
+        "x: T[5,1,3]\nw: const T[2,6,3]\nr: const T[2,6,2]\n"
+        f"y = Reshape(Transpose({steps}, perm=[0, 2, 1, 3]), [5, 1, 4])"
+    )
+    result = optimize(source).to_onnx()
+    assert (op_types(result), len(result.graph.node[0].input)) == (["GRU", "Transpose", "Reshape"], 6)
+
+
 def test_an_average_pool_keeps_its_padding_apart():
     """OpenCV 4 ignores `count_include_pad`."""
     source = build("x: T[1,2,4,4]\ny = AveragePool(Pad(x, pads=[0, 0, 1, 1, 0, 0, 1, 1]), kernel_shape=[3, 3])")

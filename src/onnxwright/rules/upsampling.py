@@ -1,8 +1,9 @@
-"""Moves work on single pixels to before an upsampling, where there are fewer of them."""
+"""Moves work on single pixels to before an upsampling, where there are fewer of them, and removes an idle one."""
 
 from __future__ import annotations
 
 from onnxwright.analysis.parameters import elements
+from onnxwright.ops.recipes.magnitude import magnitude
 from onnxwright.ops.traits import ACTIVATIONS, TRANSCENDENTAL, any_of
 from onnxwright.rewrite import Const, Draft, Node, Stage, Value, pattern, require
 
@@ -46,3 +47,14 @@ def convolve_before_upsampling(op: Draft, root: Node, repeated: Node, x: Value, 
     require(op.proves_ge(2 * x.shape[1], w.shape[0]), "there would be many more channels to repeat")
     _require_upsampling(op, repeated)
     return _swapped(op, root, repeated, x)
+
+
+@pattern("Resize(table, ...)", opset=11, flips_zero=True)
+def remove_idle_resize(op: Draft, root: Node, table: Const) -> Value | None:
+    """Resize(table) = table at the table's own sizes, as for position embeddings once the image size is fixed"""
+    if root.input(3) is None or root.output.shape != table.shape:
+        return None
+    is_in_place = not op.get(root, "coordinate_transformation_mode").startswith("tf_")
+    require(is_in_place and root.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it shifts or scales")
+    require(magnitude(table.tensor).is_finite, "an infinity would spread to its neighbours")
+    return table
