@@ -65,3 +65,9 @@ def test_records_of_another_model_are_refused():
         replay(parse("main (float[2] x) => (float[2] y) { a = Abs(x) y = Neg(a) }"), records)
     with pytest.raises(ReplayError, match=f"record {len(records) + 1} "):
         replay(parse("main (float[2] x) => (float[2] y) { a = Identity(x) y = Neg(a) }"), records * 2)
+
+
+def test_each_place_of_a_value_that_is_read_twice_is_redirected():
+    body = "a = Neg(x) b = Identity(a) c = Identity(b) y = Concat<axis=0>(b, x, c, a, b)"
+    text = f"main (float[2] x) => (float[10] y) {{ {body} }}"
+    assert list(optimize(parse(text)).to_onnx().graph.node[-1].input) == ["a", "x", "a", "a", "a"]

@@ -56,6 +56,7 @@ class GraphBuilder(Author):
         """Whether the shape notes give each symbolic size its formula. Some runtimes refuse that, or run slower."""
         self._inference: Inference | None = None
         self._inferred_at = 0
+        self._removed: list[Node] = []
 
     @property
     def inference(self) -> Inference:
@@ -78,7 +79,16 @@ class GraphBuilder(Author):
         """Change the model, and keep the record."""
         change = commit(self.model, patch)
         self.rewrites.append(LocalRewriting.of(change))
+        self._removed += change.removed
         return change
+
+    def free_removed(self) -> None:
+        """Part removed nodes from their outputs. The two form a cycle, and a run pauses the cycle collector."""
+        for node in self._removed:
+            for value in node.outputs:
+                if value is not None:
+                    value.producer = None
+        self._removed.clear()
 
     @overload
     def to_onnx(self, kind: Literal["model"] = "model") -> ModelProto: ...

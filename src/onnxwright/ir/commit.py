@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnxwright.errors import PatchError
-from onnxwright.ir.graph import NEW, SEVERAL, Node, Position, Value
+from onnxwright.ir.graph import NEW, Node, Position, Value
 from onnxwright.ir.model import Model
 from onnxwright.ir.names import plain_names
 from onnxwright.ir.patch import Change, Header, Patch
@@ -34,7 +34,8 @@ def commit(model: Model, patch: Patch) -> Change:
             new.name = old.name
     _attach(model, change)
     for old, new in redirects.items():
-        _redirect(old, new, change)
+        change.readers += old.uses
+        old.hand_over_uses(new)
     loose = [*unused, *read]
     if patch.header:
         loose += _apply_header(model, patch.header, redirects, claims)
@@ -105,18 +106,6 @@ def _attach(model: Model, change: Change) -> None:
         model.attach_node(node)
         for body in node.bodies:
             model.attach_graph(body)
-
-
-def _redirect(old: Value, new: Value, change: Change) -> None:
-    uses = new.uses
-    for reader, index in old.uses.items():
-        if index == SEVERAL:
-            reader.inputs[:] = [new if value is old else value for value in reader.inputs]
-        else:
-            reader.inputs[index] = new
-        uses[reader] = SEVERAL if reader in uses else index
-    change.readers += old.uses
-    old.uses = {}
 
 
 def _apply_header(model: Model, header: Header, redirects: dict[Value, Value], claims: dict[Value, str]) -> list[Value]:

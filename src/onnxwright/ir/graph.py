@@ -25,6 +25,13 @@ NEW = -1
 SEVERAL = -1
 """In `Value.uses`: the node reads the value in more than one place."""
 
+
+class _Several(int):
+    """Equals `SEVERAL`, and lists the places, so that a redirect need not search the inputs of a wide node."""
+
+    indices: list[int]
+
+
 Position: TypeAlias = tuple[float, ...]
 """A key that sorts the nodes of one graph topologically. It ends in `inf`, which leaves room before any node:
 `(5, 90, inf)` and `(5, 91, inf)` were put before `(5, inf)`, in that order."""
@@ -83,6 +90,22 @@ class Value:
     def is_output(self) -> bool:
         return self.graph.exit in self.uses
 
+    def add_use(self, reader: Node, index: int) -> None:
+        known = self.uses.setdefault(reader, index)
+        if known != index:
+            if not isinstance(known, _Several):
+                first, known = known, _Several(SEVERAL)
+                self.uses[reader], known.indices = known, [first]
+            known.indices.append(index)
+
+    def hand_over_uses(self, new: Value) -> None:
+        """For `commit`: each reader reads the new value instead."""
+        for reader, place in self.uses.items():
+            for index in place.indices if isinstance(place, _Several) else (place,):
+                reader.inputs[index] = new
+                new.add_use(reader, index)
+        self.uses = {}
+
     def __repr__(self) -> str:
         return f"Value({self.name!r})"
 
@@ -122,7 +145,7 @@ class Node:
         self.bodies = bodies
         self.name = name
         self.source = source
-        """The proto that it was read from, for what we only carry along: doc string, metadata, overload."""
+        """The proto that it was read from, if that has what we only carry along: doc string, metadata, overload."""
         for value in outputs:
             if value is not None:
                 value.producer = self
@@ -156,12 +179,11 @@ class Node:
     def add_uses(self) -> None:
         for index, value in enumerate(self.inputs):
             if value is not None:
-                uses = value.uses
-                uses[self] = SEVERAL if self in uses else index
+                value.add_use(self, index)
 
     def append_input(self, value: Value) -> None:
         """For an attached `Graph.exit` or `Model.keeper`."""
-        value.uses[self] = SEVERAL if self in value.uses else len(self.inputs)
+        value.add_use(self, len(self.inputs))
         self.inputs.append(value)
 
     def body(self, attribute: str) -> Graph:

@@ -93,8 +93,10 @@ class Engine:
                 continue
             joining, everything = index.candidates(node)
             change = attempt.first(joining if node in worklist.untouched else everything, node)
-            if change is not None and self._is_excessive(change):
-                return False
+            if change is not None:
+                builder.free_removed()
+                if self._is_excessive(change):
+                    return False
         return True
 
     def _is_excessive(self, change: Change) -> bool:
@@ -110,6 +112,7 @@ class Engine:
             if isinstance(error, OnnxwrightError) and is_standard(graph_pass):
                 raise
             raise PatternError(f"pass {graph_pass.name} raised {type(error).__name__}: {error}") from error
+        self._builder.free_removed()
         statistics.attempts += 1
         statistics.matches += len(rewrites) - before
         statistics.seconds += perf_counter() - start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _READERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.STRING: lambda proto: from_bytes(proto.s),
     AttributeProto.INTS: lambda proto: tuple(proto.ints[:]),
     AttributeProto.FLOATS: lambda proto: tuple(proto.floats[:]) or None,
-    AttributeProto.STRINGS: lambda proto: tuple(map(from_bytes, proto.strings)) or None,
+    AttributeProto.STRINGS: lambda proto: tuple(map(cache(from_bytes), proto.strings[:])) or None,
 }
 
 _CONSTANT_TYPES = {"value_float": (float, "float32"), "value_int": (int, "int64"), "value_string": (str, "object")}
@@ -36,6 +37,11 @@ def attribute_value(proto: AttributeProto, read_tensor: Callable[[TensorProto], 
     elif kind == AttributeProto.TENSORS:
         value = tuple(map(read_tensor, proto.tensors)) or None
     return OpaqueAttribute(proto.SerializeToString()) if value is None else value
+
+
+def is_plain_attribute(proto: AttributeProto) -> bool:
+    """Whether it has only a name, a type, and numbers or strings."""
+    return proto.type in _READERS and not (proto.doc_string or proto.ref_attr_name)
 
 
 def constant_tensor(attrs: Attributes) -> Tensor | None:

@@ -19,7 +19,8 @@ _BINARY_START = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 def data_files(model: Path) -> list[Path]:
     """Those that the model in a file names, as far as they are there."""
     try:
-        tensors = external_tensors(read_file(model, Origin())) if model.is_file() else ()
+        parts = read_file(model, Origin()).parts() if model.is_file() else ()
+        tensors = [tensor for part in parts for tensor in external_tensors(part)]
     except OnnxwrightError:
         return []
     locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}

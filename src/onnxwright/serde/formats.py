@@ -7,13 +7,13 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, TensorProto, parser, serialization
 
 from onnxwright.errors import ModelError, UsageError
 from onnxwright.serde import wire
-from onnxwright.serde.protos import find_all, too_deep
-from onnxwright.serde.skeleton import TruncatedError, read_skeleton
+from onnxwright.serde.batches import BatchedModel, naming_damage
+from onnxwright.serde.protos import find_all
+from onnxwright.serde.skeleton import read_skeleton
 from onnxwright.serde.storage import Origin, SourceFile
 from onnxwright.serde.strings import from_bytes, printable
 from onnxwright.serde.tensors import encode_tensor, tensor_from_proto
@@ -40,31 +40,26 @@ def text_format(path: Path) -> str | None:
     return None if name == "protobuf" else name
 
 
-def read_file(path: Path, origin: Origin) -> ModelProto:
+def read_file(path: Path, origin: Origin) -> BatchedModel:
     """The model in a file. Its large tensors may be ranges of `origin.file`, which is set here."""
     name = text_format(path)
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb") as file, naming_damage():
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):  # a pipe, which cannot be read twice
                 data = file.read(wire.MAX_MESSAGE_BYTES)
                 _check_start(data[:64])
-                return parse_text(data, name) if name else ModelProto.FromString(data)
+                return BatchedModel(parse_text(data, name) if name else ModelProto.FromString(data))
             origin.file = SourceFile(path.resolve(), status)
             _check_start(file.read(64))
             file.seek(0)
             if name:
-                return parse_text(file.read(), name)
-            return ModelProto.FromString(read_skeleton(file, status.st_size))
+                return BatchedModel(parse_text(file.read(), name))
+            rest, nodes, notes = read_skeleton(file, status.st_size)
+            return BatchedModel(ModelProto.FromString(rest), nodes, notes)
     except OSError as error:
         hint = "; `optimize_folder` and `onnxwright optimize` take one" if path.is_dir() else ""
         raise ModelError(f"it cannot be read: {error.strerror}{hint}") from error
-    except TruncatedError:
-        raise ModelError("it is truncated, or is not an ONNX model") from None
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise too_deep() from None
-        raise ModelError("it is damaged, or is not an ONNX model") from None
 
 
 def _check_start(start: bytes) -> None:

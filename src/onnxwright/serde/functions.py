@@ -66,10 +66,10 @@ def instantiate(function: FunctionProto, call: Node, model: Model) -> tuple[list
         if any(given[len(formal) :]):
             raise ModelError(f"{call} has {len(given)} {what}, but its function has {len(formal)}")
     label = call.name or next((value.name for value in call.outputs if value), call.op_type)
-    scope = Scope(call.graph, function.node, None, f"{label}/")
+    scope = Scope(call.graph, lambda: function.node, None, f"{label}/")
     scope.depth = sum(1 for _ in call.graph.scopes()) - 1
     scope.values.update((name, call.input(index)) for index, name in enumerate(function.input) if name)
-    with naming_faults(function):
+    with naming_faults([function]):
         nodes = _CallReader(function, call, model.ir_version).nodes(scope, function.value_info)
 
     outputs = []

@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxwright.errors import LimitError, ModelError
 from onnxwright.ir import Graph, Model
+from onnxwright.serde.batches import BatchedModel
 from onnxwright.serde.collector import collection_paused
 from onnxwright.serde.formats import check_path, read_file
 from onnxwright.serde.protos import copy_without, find_all, naming_faults
@@ -29,22 +30,23 @@ def load(held: Held, base_dir: str | os.PathLike[str] | None = None) -> LoadedMo
     source, folder = as_source(held)
     folder = folder and folder.resolve() if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
-        with naming_faults(source):
-            return _build(source, copy_without(source.graph, "initializer"), Origin(folder))
+        with naming_faults([source]):
+            own = BatchedModel(ModelProto(graph=copy_without(source.graph, "initializer")))
+            return _build(source, own, Origin(folder))
     check_path(source, "a model must be a path, a ModelProto, bytes or a binary file")
     path = Path(source)
     try:
         origin = Origin(folder or Path(os.path.realpath(path.parent)))
-        proto = read_file(path, origin)
-        with naming_faults(proto):
-            return _build(proto, proto.graph, origin)
+        batched = read_file(path, origin)
+        with naming_faults(batched.parts()):
+            return _build(batched.proto, batched, origin)
     except (ModelError, LimitError) as error:
         raise type(error)(f"{os.fspath(source)!r}: {error}") from error.__cause__
 
 
 @collection_paused()
-def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> LoadedModel:
-    """`proto` may be the caller's. `graph` is ours to keep, and need not have the initializers."""
+def _build(proto: ModelProto, own: BatchedModel, origin: Origin) -> LoadedModel:
+    """`proto` may be the caller's. `own` is ours to keep, and need only have the graph, without initializers."""
     if not proto.HasField("graph"):
         raise ModelError("it has no graph, so it is truncated or not an ONNX model")
     if not proto.opset_import and proto.ir_version >= 3:
@@ -61,10 +63,11 @@ def _build(proto: ModelProto, graph: GraphProto, origin: Origin) -> LoadedModel:
     bindings = [(*info.initialization_binding, *info.update_binding) for info in source.training_info]
     variables = {binding.key for binding in chain.from_iterable(bindings)}
     reader = Reader(proto.ir_version, origin)
-    main = reader.graph(graph, proto.graph.initializer, variables=variables)
+    main = reader.main_graph(own, proto.graph.initializer, variables)
     model = LoadedModel(main, opsets, proto.ir_version, source)
     model.origin, model.tensors, model.functions = origin, reader.tensors, functions
-    model.reload = partial(_build, proto, graph, origin)
+    model.encodings = reader.encodings
+    model.reload = partial(_build, proto, own, origin)
     _keep_named(model)
     return model
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -44,15 +44,16 @@ def find_all(root: Message, kind: type[M]) -> Iterator[M]:
 
 
 @contextmanager
-def naming_faults(root: Message) -> Iterator[None]:
-    """Turn protobuf's complaints about a message into ours.
+def naming_faults(roots: Iterable[Message]) -> Iterator[None]:
+    """Turn protobuf's complaints about some messages into ours.
 
     It gives bytes for a string that is not UTF-8. Checking each string beforehand would double the time to load.
     """
     try:
         yield
     except TypeError:
-        check_text(root)
+        for root in roots:
+            check_text(root)
         raise
     except (DecodeError, EncodeError) as error:  # in a copy, which has the depth limit of the parser
         raise too_deep() from error

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from sys import intern
 from typing import Any
 
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from onnxwright.errors import ModelError, UnresolvedInputError
 from onnxwright.ir import NO_ATTRIBUTES, Attributes, Graph, Node, Tensor, Value, attributes
 from onnxwright.serde import wire
-from onnxwright.serde.attributes import attribute_value, constant_tensor
+from onnxwright.serde.attributes import attribute_value, constant_tensor, is_plain_attribute
+from onnxwright.serde.batches import BatchedModel
 from onnxwright.serde.order import sort_nodes
 from onnxwright.serde.protos import check_text, copy_without, find_all, too_deep
 from onnxwright.serde.storage import Origin
@@ -24,6 +26,8 @@ NUMBERED_ABOVE = 4096
 """Tensors are numbered as they stand in the file: a graph's initializers, then the tensor attributes of its nodes that
 have more bytes than this, with each subgraph in the place of its attribute. Stored logs depend on this rule: never
 change it. Smaller attributes are shared among nodes and models, so they can have no number."""
+
+_LONG_BYTES = 1 << 16
 
 GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _GRAPH_CONTENTS = ("node", "name", "initializer", "input", "output", "value_info", "sparse_initializer")
@@ -37,10 +41,19 @@ def _describe(node: NodeProto) -> str:
     return f"{printable(str(node.op_type))} node {node.name or next(iter(node.output), '')!r}"
 
 
+def _has_extras(node: NodeProto) -> bool:
+    """Whether it has any field that a `Node` only carries along."""
+    return bool(
+        node.metadata_props or node.doc_string or node.overload or node.device_configurations or UnknownFieldSet(node)
+    )
+
+
 class Scope:
     """What the names in one graph stand for, while its nodes are read."""
 
-    def __init__(self, graph: Graph, nodes: Sequence[NodeProto], outer: Scope | None, prefix: str = "") -> None:
+    def __init__(
+        self, graph: Graph, nodes: Callable[[], Iterable[NodeProto]], outer: Scope | None, prefix: str = ""
+    ) -> None:
         self.graph = graph
         self.nodes = nodes
         self.outer = outer
@@ -54,7 +67,7 @@ class Scope:
 
     @cached_property
     def _node_outputs(self) -> set[str]:
-        return {name for node in self.nodes for name in node.output[:]}
+        return {name for node in self.nodes() for name in node.output[:]}
 
     def define(self, name: str, const: Tensor | None = None) -> Value:
         if name in self.values:
@@ -90,23 +103,33 @@ class Reader:
         self.ir_version = ir_version
         self.origin = origin
         self.tensors: list[Tensor] = []
+        self.encodings: dict[Attributes, bytes] = {}
         self._attributes: dict[tuple[bytes, ...], Attributes] = {(): NO_ATTRIBUTES}
+        self._notes: dict[bytes, ValueInfoProto] = {}
         self._constants: dict[Attributes, Tensor | None] = {}
 
-    def graph(
+    def main_graph(self, model: BatchedModel, initializers: Iterable[TensorProto], variables: Collection[str]) -> Graph:
+        """`variables` are the initializers that training updates."""
+        return self._graph(model.proto.graph, model.nodes, model.notes(), initializers, None, variables)
+
+    def subgraph(self, proto: GraphProto, outer: Scope) -> Graph:
+        return self._graph(proto, lambda: proto.node, proto.value_info, proto.initializer, outer, ())
+
+    def _graph(
         self,
         proto: GraphProto,
+        nodes: Callable[[], Iterable[NodeProto]],
+        notes: Iterable[ValueInfoProto],
         initializers: Iterable[TensorProto],
-        outer: Scope | None = None,
-        variables: Collection[str] = (),
+        outer: Scope | None,
+        variables: Collection[str],
     ) -> Graph:
-        """`variables` are the initializers that training updates."""
         graph = Graph(intern(proto.name), source=copy_without(proto, *_GRAPH_CONTENTS))
-        scope = Scope(graph, proto.node, outer, outer.prefix if outer else "")
+        scope = Scope(graph, nodes, outer, outer.prefix if outer else "")
         if scope.depth > wire.MAX_NESTING:
             raise too_deep()
         self._sources(proto, initializers, scope, variables)
-        graph.nodes = dict.fromkeys(self.nodes(scope, proto.value_info))
+        graph.nodes = dict.fromkeys(self.nodes(scope, notes))
         graph.declared_outputs = proto.output[:]
         graph.exit.inputs = [scope.need(info.name, f"an output of graph {proto.name!r}") for info in proto.output]
         if None in graph.exit.inputs:
@@ -152,7 +175,7 @@ class Reader:
         """The nodes of a scope, in topological order. `intern` also refuses a name that is not text."""
         graph, values, prefix, define, nodes = scope.graph, scope.values, scope.prefix, scope.define, []
         given = set(values)
-        for proto in scope.nodes:
+        for proto in scope.nodes():
             name, op_type, domain, input_names = proto.name, intern(proto.op_type), proto.domain, proto.input[:]
             try:
                 inputs = [values[input_name] for input_name in input_names]
@@ -164,13 +187,22 @@ class Reader:
                 raise type(error)(f"in {_describe(proto)}: {error}") from None
             domain = domain and intern(standard_domain(domain))
             const = self._constant(attrs) if op_type == "Constant" and not domain else None
-            outputs = [define(output, const) if output else None for output in proto.output[:]]
-            nodes.append(Node(graph, op_type, inputs, outputs, attrs, domain, bodies, name and prefix + name, proto))
+            outputs = tuple([define(output, const) if output else None for output in proto.output[:]])
+            source = proto if scope.outer or _has_extras(proto) else None  # One proto would keep its batch in memory.
+            nodes.append(Node(graph, op_type, inputs, outputs, attrs, domain, bodies, name and prefix + name, source))
         for info in notes:
-            value = values.get(info.name)
-            if value and value.producer and value.graph is graph and not value.const and info.name not in given:
-                value.declared = info
+            value = values.get(name := info.name)
+            if value and value.producer and value.graph is graph and not value.const and name not in given:
+                value.declared = info if scope.outer else self._shared_note(info)
         return sort_nodes(nodes) if scope.early else nodes
+
+    def _shared_note(self, info: ValueInfoProto) -> ValueInfoProto:
+        """A copy without the name, which the value has. Values of one type share it."""
+        key = info.SerializeToString()
+        key = key[wire.skip(key, 2) :]
+        if key not in self._notes:
+            self._notes[key] = ValueInfoProto.FromString(key)
+        return self._notes[key]
 
     def attributes(self, protos: list[AttributeProto], scope: Scope) -> tuple[Attributes, tuple[Graph, ...]]:
         if not protos:
@@ -189,6 +221,9 @@ class Reader:
         attrs = attributes(values)
         if b"" not in key and not bodies and numbered == len(self.tensors):
             self._attributes[key] = attrs
+            if sum(map(len, key)) > _LONG_BYTES and all(is_plain_attribute(proto) for proto in protos):
+                by_name = sorted(zip([proto.name for proto in protos], key))
+                self.encodings[attrs] = b"".join([wire.field(5, data) for _, data in by_name])
         return attrs, tuple(bodies)
 
     def attribute(
@@ -198,7 +233,7 @@ class Reader:
         kind = None if proto.ref_attr_name else proto.type
         graphs = [proto.g] if kind == AttributeProto.GRAPH else proto.graphs if kind == AttributeProto.GRAPHS else ()
         for graph in graphs:
-            body = self.graph(graph, graph.initializer, scope)
+            body = self.subgraph(graph, scope)
             body.attribute, body.listed = name, kind == AttributeProto.GRAPHS
             bodies.append(body)
         if kind in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
@@ -229,9 +264,9 @@ def read_body(proto: GraphProto, find: Callable[[str], Value | None]) -> Graph:
     proto = GraphProto.FromString(proto.SerializeToString())
     names = [name for node in find_all(proto, NodeProto) for name in node.input]
     names += [output.name for graph in find_all(proto, GraphProto) for output in graph.output]
-    outer = Scope(Graph(""), (), None)
+    outer = Scope(Graph(""), list, None)
     outer.values |= {name: value for name in names if (value := find(name))}
-    return Reader(IR_VERSION).graph(proto, proto.initializer, outer)
+    return Reader(IR_VERSION).subgraph(proto, outer)
 
 
 def unlisted_input(tensor: Tensor) -> ValueInfoProto:

@@ -16,7 +16,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from onnxwright.errors import ModelError, SourceChangedError
-from onnxwright.ir import Array, Model, Tensor, byte_size
+from onnxwright.ir import Array, Attributes, Model, Tensor, byte_size
 from onnxwright.ir.tensor import decode, is_plain
 from onnxwright.serde.skeleton import CUT_BYTES
 
@@ -160,5 +160,7 @@ class LoadedModel(Model):
     """A model that knows its files, which `save` must not damage."""
 
     origin: Origin
+    encodings: dict[Attributes, bytes]
+    """Long lists, such as a tree ensemble's, as the file has them. Encoding them anew is slow."""
     reload: Callable[[], LoadedModel]
     """The model as it was loaded, once more, even if a save has replaced its file."""

@@ -15,6 +15,7 @@ from onnxwright.serde import wire
 from onnxwright.serde.attributes import encode_attribute, encode_nested
 from onnxwright.serde.names import restored_names
 from onnxwright.serde.protos import too_deep
+from onnxwright.serde.storage import LoadedModel
 from onnxwright.serde.tensors import encode_external, encode_tensor, fill_tensor, has_raw_data
 from onnxwright.serde.wire import Piece, field, nest, text
 
@@ -44,7 +45,7 @@ class Writer:
         self._lists_constants = model is not None and model.ir_version < 4
         self._declarations = model.declarations if model else None
         self._names = restored_names(model) if model else {}
-        self._attributes: dict[Attributes, bytes] = {}
+        self._attributes: dict[Attributes, bytes] = dict(model.encodings) if isinstance(model, LoadedModel) else {}
         self._infos: dict[int, bytes] = {}
         """Declarations without their names, by the id of the proto. Many notes share one."""
         self._depth = 0

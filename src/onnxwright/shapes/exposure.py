@@ -80,7 +80,7 @@ class Exposure:
             if would_mislead and (self.rests_on_file(new) or new.producer in self.disputed):
                 return "a declaration that cannot be checked would come to stand for another tensor"
         if self._formal_names and (new.producer is None or new.is_output):  # Any other value can take another name.
-            name = new.name if new.declared is None else new.declared.name
+            name = (new.declared and new.declared.name) or new.name
             if name in self._formal_names and any(reader.graph is not old.graph for reader in old.uses):
                 return "an input of a subgraph would hide the value"
         return None

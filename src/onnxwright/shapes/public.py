@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 from onnxwright import dim
 from onnxwright.dim import Dim
 from onnxwright.errors import ExpressionError, ShapeError, UsageError
-from onnxwright.ir import Declarations, Graph, Model, Shape, Type, commit
+from onnxwright.ir import Declarations, Graph, Model, Node, Shape, Type, commit
 from onnxwright.ops.registry import ShapeRule
 from onnxwright.ops.validity import load_valid
 from onnxwright.serde.types import dimension_names
@@ -132,8 +132,7 @@ def _evaluate(size: Dim, dimensions: Mapping[str, int]) -> int:
 
 
 def _write(proto: GraphProto, graph: Graph, declarations: Declarations) -> None:
-    """Nodes are paired through the protos that they were read from, since a body's names need not be unique."""
-    nodes = {tuple(node.source.output): node for node in graph.nodes if node.source is not None}
+    nodes = {_output_names(node): node for node in graph.nodes}
     inputs = {value.declared.name: declarations.values[value] for value in graph.inputs if value.declared}
     for declared in proto.input:
         _retype(declared, inputs.get(declared.name, declared))
@@ -153,6 +152,11 @@ def _write(proto: GraphProto, graph: Graph, declarations: Declarations) -> None:
             bodies = [body for body in node.bodies if body.attribute == attribute.name]
             for body_proto, body in zip(attribute.graphs or [attribute.g], bodies):
                 _write(body_proto, body, declarations)
+
+
+def _output_names(node: Node) -> tuple[str, ...]:
+    """As the file has them. Only in a body may values have taken others, and there each node has its proto."""
+    return tuple(node.source.output if node.source else [value.name if value else "" for value in node.outputs])
 
 
 def _retype(declared: ValueInfoProto, revised: ValueInfoProto) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import islice
 
 from onnxwright.analysis.sensitivity import reaches_discontinuity
@@ -16,6 +16,7 @@ from onnxwright.rewrite.matcher import Outline
 
 # Runtimes fuse a node with the quantization around it only where no other node shares that.
 _NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Identity"})
+_FEW_READERS = 8
 
 
 @pattern("Identity(x)")
@@ -94,6 +95,17 @@ def _computation(node: Node) -> tuple[Hashable, ...]:
     return node.op, node.attrs, inputs, len(node.outputs) == 1 or tuple(map(bool, node.outputs))
 
 
+def _possible_twins(op: Draft, node: Node) -> Iterable[Node]:
+    """The readers of any input that has few. Only a node with no such input needs a place in a table."""
+    for value in node.inputs:
+        if value is not None and len(value.uses) <= _FEW_READERS:
+            return value.uses
+    seen, computation = op.state(_last_seen), _computation(node)
+    found = [twin for graph in node.graph.scopes() if (twin := seen.get((graph, computation)))]
+    seen[node.graph, computation] = node
+    return found
+
+
 def _is_pure(op: Draft, node: Node) -> bool:
     """Whether the node always gives equal results for equal inputs. An unknown operator may be random."""
     if node.bodies or find_schema(node.op_type, op.model.opsets.get(node.domain, 0), node.domain) is None:
@@ -103,15 +115,15 @@ def _is_pure(op: Draft, node: Node) -> bool:
 
 
 @pattern(lambda outline: outline[0] not in _NEVER_MERGED)
-def merge_common_subexpressions(op: Draft, root: Node) -> list[Value | None] | None:
+def merge_common_subexpressions(op: Draft, root: Node) -> dict[Value, Value] | None:
     """Equal nodes on the same inputs are one node"""
-    seen, computation = op.state(_last_seen), _computation(root)
-    for graph in root.graph.scopes() if root.graph.owner else (root.graph,):
-        twin = seen.get((graph, computation))
-        if twin is not None and twin is not root and twin.alive and _computation(twin) == computation:
+    for twin in _possible_twins(op, root):
+        if twin.attrs is not root.attrs or twin.op != root.op or twin is root or not twin.alive:
+            continue
+        if _computation(twin) == _computation(root) and twin.graph in root.graph.scopes():
             require(_is_pure(op, root), "the operator may be random")
-            return list(twin.outputs)
-    seen[root.graph, computation] = root
+            kept, dropped = (root, twin) if twin.graph is root.graph and root.position < twin.position else (twin, root)
+            return {old: new for old, new in zip(dropped.outputs, kept.outputs) if old and new}
     return None
 
 

@@ -49,6 +49,7 @@ class ChooseAxisOrder(GraphPass):
                 region = finder.region(value, wanted)
                 if region and (added := self._improve(op, finder, region)) is not None:
                     seeds += reversed(added)
+                    builder.free_removed()
                     break
 
     def _improve(self, op: Draft, finder: RegionFinder, region: Region) -> list[Node] | None:
@@ -70,6 +71,7 @@ class ChooseAxisOrder(GraphPass):
                 for old, new in permuted_part.copies.items():
                     finder.note_permuted(old, new, region[old])
             if changes:
+                finder.forget(node for change in changes for node in change.removed)
                 return [node for change in changes for node in change.added]
         return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,12 +45,12 @@ class RegionFinder:
         self._op = op
         self._axes: dict[Node, Axes | None] = {}
         self._visits: dict[Node | Value, int] = {}
-        self._known: set[tuple[Node, Perm]] = set()
+        self._known: dict[Node, tuple[Perm, ...]] = {}
 
     def region(self, start: Value, perm: Perm) -> Region | None:
         """The nodes that could be reordered if `start` were transposed by `perm`. None if these were found before."""
         offers = self._offers(start, perm, ())
-        if all((node, permutation.inward) in self._known for node, permutation in offers):
+        if all(permutation.inward in self._known.get(node, ()) for node, permutation in offers):
             return None
         region, reached, queue = Region(), {start}, [offers]
         for offers in queue:
@@ -59,7 +59,7 @@ class RegionFinder:
                     continue
                 region[node] = permutation
                 self._visits[node] = self._visits.get(node, 0) + 1
-                self._known.add((node, permutation.inward))
+                self._known[node] = (*self._known.get(node, ()), permutation.inward)
                 for value, side in _tensors_of(node, permutation):
                     region.users.setdefault(value, []).append((node, side))
                     if value not in reached and (own := _own_perm(value.type, side)):
@@ -69,7 +69,14 @@ class RegionFinder:
 
     def note_permuted(self, old: Node, new: Node, permutation: Permutation) -> None:
         self._visits[new] = self._visits[old]
-        self._known.add((new, inverse(permutation.inward)))
+        self._known[new] = (*self._known.get(new, ()), inverse(permutation.inward))
+
+    def forget(self, removed: Iterable[Node]) -> None:
+        for node in removed:
+            for table in (self._axes, self._known, self._visits):
+                table.pop(node, None)
+            for value in filter(None, node.outputs):
+                self._visits.pop(value, None)
 
     def _offers(self, value: Value, perm: Perm, taken: Container[Node]) -> list[tuple[Node, Permutation]]:
         """The producer and readers of a value that could work on its transpose instead, in the order of the graph."""
