@@ -13,9 +13,9 @@ _CHILD = """
 import sys, time
 {imports}
 source, out = sys.argv[1:3]
-start = time.perf_counter()
+start = time.{clock}()
 {work}
-spent = time.perf_counter() - start
+spent = time.{clock}() - start
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print("\\n", spent, int(peak.split()[1]) / 1024)
 """
@@ -28,9 +28,9 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def in_fresh_process(imports, work, source, out, repeat):
+def in_fresh_process(imports, work, source, out, repeat, clock="perf_counter"):
     """The median cost of a piece of code, which sees the paths `source` and `out`."""
-    command, costs = [sys.executable, "-c", _CHILD.format(imports=imports, work=work), source, out], []
+    command, costs = [sys.executable, "-c", _CHILD.format(imports=imports, work=work, clock=clock), source, out], []
     for _ in range(repeat):
         for stale in out.parent.glob(f"{out.name}*"):
             stale.unlink()

@@ -95,7 +95,7 @@ def losses(expected, found):
 
 
 def run(models, folder, options):
-    row("model", "tool", "error", "kl", "same_top", "latency", "size", "work_s", "peak_mb")
+    row("model", "tool", "error", "kl", "same_top", "latency", "size", "cpu_s", "peak_mb")
     for model in models:
         if not (files := sorted(model.with_suffix(".evaluation").glob("*.npz"))):
             continue
@@ -105,7 +105,7 @@ def run(models, folder, options):
             if not name.startswith(tuple(options.rows)):
                 continue
             try:
-                cost = in_fresh_process(*tool, model, out, options.repeat)
+                cost = in_fresh_process(*tool, model, out, options.repeat, "process_time")
             except subprocess.CalledProcessError as error:
                 row(model.stem, name, "fails: " + error.stderr.strip().rpartition("\n")[2])
                 continue

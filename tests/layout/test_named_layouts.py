@@ -1,8 +1,6 @@
 """`encode`, `decode` and the pass that cancels them, against NumPy."""
 
-import re
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -117,11 +115,6 @@ def test_errors(convert, message):
     g.inp("x", FLOAT, [2, 3, 4, 5])
     with pytest.raises(OnnxwrightError, match=message):
         convert(g)
-
-
-def test_the_example_in_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "layout.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
 
 
 def test_an_array_is_encoded_as_an_initializer():

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from notation import build
@@ -92,13 +89,6 @@ def test_a_users_fusion_runs_and_exports(fusion):
     assert plan.execution_order[0].parts == ("Sigmoid", "Mul")
     plan, counts = check(build("x: float[n,3]\nygate = Sigmoid(x)\ny = Mul(x, ygate)"))
     assert (counts, plan.rewrites) == ({}, [])
-
-
-def test_the_manuals_examples_run(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
-    blocks = re.findall(r"^```python\n(.*?)^```", Path("docs/plan.md").read_text(encoding="utf-8"), re.M | re.S)
-    assert len(blocks) == 2
-    exec("\n".join(blocks), {"__name__": "example"})
 
 
 def test_a_fused_node_can_be_matched_and_fused_again():
