@@ -240,3 +240,14 @@ def test_proving_takes_no_more_than_quadratic_work_along_a_chain(chain):
 
     calls(2)  # The first run also imports and compiles.
     assert calls(16) < 4 * calls(8)
+
+
+@pytest.mark.parametrize("target", [None, "onnxruntime-cuda"])
+@pytest.mark.parametrize("batch", ["[0]", "Unsqueeze(Gather(Shape(x), 0), axes=[0])"])
+@pytest.mark.parametrize("last", ["k", "Shape(z)"])
+def test_the_runtime_gets_no_cause_to_write_a_rest_beside_an_empty_batch(target, batch, last):
+    rows = "Unsqueeze(Gather(Shape(x), 2), axes=[0])"
+    source = build(f"x: T[n,m,2]\nk: int64[1]\nz: T[j]\ny = Reshape(x, Concat({batch}, {rows}, {last}, axis=0))", 13)
+    feeds = random_feeds(source, {"n": 0, "m": 3, "j": 3}) | {"k": np.int64([3])}
+    for model in (source, optimize(source, target=target).to_onnx()):
+        assert deployed(model, feeds)[0].shape == (0, 2, 3)

@@ -76,6 +76,37 @@ def _shows_target_of_empty_reshape(old: Value, new: Value, opset: int, exact: bo
     return None
 
 
+def _gets_a_rest(target: Value, x: Value, is_folded: bool) -> bool:
+    """Whether it writes -1 for the only computed entry of a `Reshape`'s target, beside one that copies an open size.
+
+    With `is_folded`, the entries that are known numbers count as constants.
+    """
+    concat, axis, computed, copies = made_by(target, "Concat"), 0, 0, False
+    for part in concat.operands if concat else ():
+        entries = part.type.values or (None,)
+        is_number = part.const or (is_folded and all(type(entry) is int for entry in entries))
+        for entry in entries:
+            own = (x.type.shape or ())[axis : axis + 1]
+            is_copy = entry == 0 if is_number else own == (entry,) and made_by(part, "Unsqueeze") is not None
+            copies |= is_copy and int not in map(type, own)
+            computed += 2 if entry == -1 else not (is_number or is_copy)
+            axis += 1
+    return copies and computed == 1
+
+
+def _leaves_one_computed_size(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """Such a -1 fails where the copied size is 0."""
+    if old.const or old.type.elem_type != TensorProto.INT64 or not old.type.values:
+        return None
+    parts = [old, *[reader.output for reader in old.uses if reader.op == "Unsqueeze"]] if new.const else []
+    targets = {reader.output: reader.output for part in parts for reader in part.uses if reader.op == "Concat"}
+    for before, after in (targets | {old: new}).items():
+        for x in [reader.operand() for reader in before.uses if reader.op == "Reshape"]:
+            if _gets_a_rest(after, x, is_folded=True) and not _gets_a_rest(before, x, is_folded=False):
+                return "onnxruntime would write a -1 that an empty tensor cannot take"
+    return None
+
+
 def _has_cast_batches(value: Value) -> bool:
     """Whether a `Transpose` moves its first axis among the last two, and is cast, by a node or by the runtime."""
     cast = made_by(value, "Cast")
@@ -168,6 +199,7 @@ VETOES = (
     _makes_zero_divisor,
     _leaves_int8_unquantized,
     _shows_target_of_empty_reshape,
+    _leaves_one_computed_size,
     _parts_ranks,
     _makes_empty_operand,
 )
