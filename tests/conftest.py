@@ -12,44 +12,76 @@ import pytest
 
 from onnxwright.cli import main
 
-# Python 3.10 gets no later onnxruntime than 1.23. It lacks kernels, and treats empty tensors and NaN differently.
-NEED_NEW_RUNTIME = (
-    r"test_results_give_the_expected_outputs",
-    r"test_promises_hold_on_random_graphs",
-    r"test_trap\[quantization_pair-opset",
-    r"test_traps\[cast_chain",
-    r"test_winograd_crops_and_pads_partial_tiles",
-    r"test_folded_values_are_those_of_onnxruntime\[Erf",
-    r"test_activations_in_blocks\[PRelu",
-    r"test_empty_tensors_where_onnx_leaves_the_result_open",
-    r"test_normalization\[float16",
-    r"test_pooling\[AveragePool",
-    r"test_recurrence\[.*-RNN",
-    r"test_the_runtime_gets_no_cause_to_quantize_an_operand",
-    r"test_results_stay_in_every_opset\[one_hot",
-    r"test_example\[.*-(ScaledSumAsMean|FuseAttention|BroadcastBatches|FoldPadIntoWindow|RemoveCountingGatherNd)\]",
-    r"test_example\[.*-(GatherOneHotRows|EinsumAsMatmul|WinogradConvolution|ReduceByProduct|MoveGuardToResult)\]",
-    r"test_example\[.*-(MergeViews|FuseRotatedHalves|FoldRestIntoRotaryEmbedding)\]",
-    r"test_any_spelling_is_one_node\[11\]",
-    r"test_random_graphs\[[05]\]",
-    r"test_older_spellings\[(7-y = Slice|13-y = ReduceMean)",
-    r"test_solved_and_right\[y(, i)? = (Einsum|ReduceSum|TopK)",
-    r"test_windows\[ConvTranspose",
-)
-# onnx 1.19 has wrong expected outputs, infers an empty backward Slice wrongly, and ends at opset 24.
-NEED_NEW_ONNX = (
-    r"test_kernels_pass_the_cases_of_onnx",
-    r"test_chain_keeps_its_results\[(8|34)\]",
-    r"test_example\[.*-FuseAttention\]",
-)
+# Python 3.10 gets no later onnxruntime than 1.23. Each defect of that release has the tests that it fails.
+OLD_RUNTIME = {
+    "crashes on some of the inputs": (
+        r"test_example\[.*-(GatherOneHotRows|EinsumAsMatmul)\]",
+        r"test_older_spellings\[7-y = Slice",
+        r"test_results_stay_in_every_opset\[one_hot",
+        r"test_solved_and_right\[(y = Einsum<equation=.\.\.\.ij,\.\.\.jk.>|y, i = TopK\(x, k\))",
+        r"test_windows\[ConvTranspose",
+    ),
+    "cannot broadcast a product over an empty batch": (
+        r"test_example\[.*-(BroadcastBatches|MoveGuardToResult|ReduceByProduct|WinogradConvolution)\]",
+        r"test_winograd_crops_and_pads_partial_tiles",
+    ),
+    "refuses a -1 in the target of an empty tensor": (
+        r"test_a_rest_beside_a_zero_stays_computed",
+        r"test_empty_tensors_where_onnx_leaves_the_result_open",
+        r"test_example\[.*-RemoveCountingGatherNd\]",
+        r"test_random_waveform_networks_keep_their_results",
+    ),
+    "gives the reduction of an empty tensor a wrong shape": (
+        r"test_example\[.*-ScaledSumAsMean\]",
+        r"test_older_spellings\[13-y = ReduceMean",
+        r"test_random_graphs\[[05]\]",
+        r"test_solved_and_right\[y = ReduceSum<keepdims=0>",
+    ),
+    "has no QuantizeLinear in opset 23": (
+        r"test_a_quantized_model_is_small_and_close\[opset 23-None-int8-True",
+        r"test_example\[views.*-MergeViews\]",
+        r"test_trap\[quantization_pair-opset",
+    ),
+    "refuses some masks of Attention, and gives NaN for others": (
+        r"test_any_spelling_is_one_node\[11\]",
+        r"test_example\[.*-FuseAttention\]",
+    ),
+    "loses a NaN in Erf, and makes one in PRelu": (
+        r"test_activations_in_blocks\[PRelu",
+        r"test_folded_values_are_those_of_onnxruntime\[Erf",
+    ),
+    "loses digits in a LayerNormalization": (
+        r"test_an_operator_goes\[LayerNormalization.*Add\(x, 100\)",
+        r"test_balancing_keeps_the_results_of_random_networks\[2\]",
+        r"test_normalization\[float16",
+    ),
+    "miscounts the padding of an AveragePool": (r"test_pooling\[AveragePool",),
+    "gives other values for an RNN": (r"test_recurrence\[.*-RNN-1",),
+    "skips the integer in a cast from a float to a boolean": (r"test_traps\[cast_chain",),
+    "crashes on the quantized model": (r"test_the_runtime_gets_no_cause_to_quantize_an_operand",),
+}
+OLD_ONNX = {
+    "has fewer test cases, and some with wrong outputs": (
+        r"test_cases_pass_or_are_refused_by_name\[opset",
+        r"test_kernels_pass_the_cases_of_onnx",
+        r"test_tracks_hold_on_onnx_operator_cases",
+    ),
+    "does not dispute the size of a Resize": (
+        r"test_a_disputed_size_stays_open_in_all_that_follows\[Resize",
+        r"test_example\[.*-SettleDisputedSize\]",
+    ),
+    "ends at opset 24": (r"test_example\[.*-FuseAttention\]",),
+    "cannot parse the name of a size in quotes": (r"test_anonymous_sizes_are_tried_apart",),
+}
 
 
 def pytest_collection_modifyitems(items):
-    for package, least, names in ((onnxruntime, (1, 32), NEED_NEW_RUNTIME), (onnx, (1, 24), NEED_NEW_ONNX)):
-        if tuple(map(int, package.__version__.split(".")[:2])) < least:
+    for package, least, defects in ((onnxruntime, (1, 32), OLD_RUNTIME), (onnx, (1, 24), OLD_ONNX)):
+        is_old = tuple(map(int, package.__version__.split(".")[:2])) < least
+        for defect, names in defects.items() if is_old else ():
             for item in items:
-                if any(re.match(name, item.name) for name in names):
-                    item.add_marker(pytest.mark.skip(f"needs {package.__name__} {least[0]}.{least[1]}"))
+                if re.match("|".join(names), item.name):
+                    item.add_marker(pytest.mark.skip(f"an old {package.__name__} {defect}"))
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def old_defect(trial, detail):
         return ""
     if opset_of(trial.result) > opset_of(trial.source) and _has_poor_kernel(trial, detail):
         return "the old runtime has no sound kernel in the later opset"
-    if "Attention" in operators(trial.result):
+    if "Attention" in operators(trial.source) | operators(trial.result):
         return "the old runtime's Attention refuses some masks, and gives NaN for others"
     if operators(trial.source) & {"Erf", "PRelu"} and "nan" in detail.partition("\n")[0]:
         return "the old runtime's Erf makes 1 of NaN, and its PRelu NaN of an infinity"

@@ -45,7 +45,8 @@ class OnnxruntimeForms(Forms):
         if not by_rows:
             return self._call("DynamicQuantizeMatMul", x, *weight, None, bias)
         # The kernel takes one scale for the whole tensor, so each row is brought to the same size first.
-        sizes = op.once(("sizes", x), lambda: op.Max(op.ReduceMax(op.Abs(x), axes=[-1]), LEAST_SCALE))
+        last = len(x.type.shape or ()) - 1  # Release 1.23 ignores a negative axis of an empty tensor.
+        sizes = op.once(("sizes", x), lambda: op.Max(op.ReduceMax(op.Abs(x), axes=[last]), LEAST_SCALE))
         rows = op.once(("rows", x), lambda: op.Div(x, sizes))
         result = op.Mul(self._call("DynamicQuantizeMatMul", rows, *weight), sizes)
         return op.Add(result, bias) if bias else result
