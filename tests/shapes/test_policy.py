@@ -18,6 +18,13 @@ def test_notes_give_ranks_and_numbers_but_no_names():
     assert model.graph.output == source.graph.output
 
 
+def test_no_note_states_a_size_of_zero():
+    """onnxruntime could not load a pool that it knew to have no channels."""
+    source = parse("""g (float[2,n,4,4] x) => (float[?,?,?,?] y) <int64[1] one = {1}> {
+        a = Slice(x, one, one, one) y = AveragePool<kernel_shape=[2,2]>(a) }""")
+    assert declared(optimize(source).to_onnx().graph.value_info) == {"a": [2, None, 4, 4]}
+
+
 @pytest.mark.parametrize(
     ("stale", "mended"),
     [("[n,7]", ["n", 3]), ("[1,3]", [1, 3]), ("[n]", [None, 3]), ("[n,-1]", ["n", 3]), ("[?,?]", [None, None])],

@@ -8,7 +8,8 @@ whose sizes have the same names. A file's declarations are often stale, and a si
    output of the model that no node reads, or only the file can know it (`Exposure.rests_on_file`).
 3. Names stay. Once an option has fixed input sizes, the model's outputs declare each number that is known, and nothing
    mentions a name that the inputs have lost.
-4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names.
+4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names. A size of 0 stays
+   open, since a runtime that is told of it may fail to load what it would have run.
 5. A name that stands for different sizes must not spread. The notes of the nodes that read such a tensor give each size
    a name of its own, in the form that ONNX's inference uses for sizes that it makes up.
 6. No size is stated that would lead ONNX's inference to a false one (`Exposure.veiled`). Where fixed inputs do that,
@@ -83,6 +84,8 @@ class _Policy:
         notes: dict[tuple[Type, bool], ValueInfoProto] = {}
         for value in inner:
             if value not in values and is_statable(known := self._known(value)):
+                if 0 in (known.shape or ()) and not (self._for_people or value in self._corrections):
+                    known = tensor_type(known.elem_type, tuple(VARIES if n == 0 else n for n in known.shape or ()))
                 key = known, value in named_apart
                 if key not in notes:
                     notes[key] = ValueInfoProto(type=type_proto(known, self._own_name if key[1] else self._name))
