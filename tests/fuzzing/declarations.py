@@ -2,6 +2,7 @@
 
 import onnx
 
+from fuzzing.inputs import with_fixed_sizes
 from fuzzing.models import is_valid
 from fuzzing.protos import dimensions, nodes, with_outputs, without_notes
 from fuzzing.runtime import Runtime
@@ -42,8 +43,11 @@ def invalidity(trial):
 
 
 def _with_true_declarations(trial):
-    """The source with only those numbers on its outputs that a run bears out. onnx may dispute even these."""
-    model = without_notes(trial.source)
+    """The source at the sizes that were fixed, with only those numbers on its outputs that a run bears out.
+
+    onnx may dispute even these. It also takes an input's default for its value, which may not fit such sizes.
+    """
+    model = without_notes(with_fixed_sizes(trial.source, trial.options))
     for cleared, declared, array in zip(model.graph.output, trial.source.graph.output, trial.runs[0][1]):
         cleared.CopyFrom(declared)
         for axis in _wrong_axes(declared, array):

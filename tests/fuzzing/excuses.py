@@ -9,11 +9,10 @@ import onnx.inliner
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from fuzzing.inputs import promised_inputs
+from fuzzing.inputs import with_fixed_sizes
 from fuzzing.protos import (
     constants,
     copied,
-    dimensions,
     inner_operators,
     nodes,
     operators,
@@ -87,6 +86,9 @@ def _source_is_unsteady(mismatch):
 
 def _source_joins_misfits(mismatch):
     """onnxruntime lets an empty tensor into a `Concat` that it does not fit, and may leave that part unwritten."""
+    for node, read, _ in mismatch.steps():
+        if node.op_type == "Concat" and len({tuple(np.delete(array.shape, node.attribute[0].i)) for array in read}) > 1:
+            return True
     return "except for the concatenation axis must match" in str(mismatch.by_specification())
 
 
@@ -125,12 +127,7 @@ def _fixed_source_breaks_when_deployed(mismatch):
     trial = mismatch.trial
     if not (mismatch.deployed and trial.fixes_sizes):
         return False
-    fixed, wanted = copied(trial.source), promised_inputs(trial.source, trial.options)
-    for declared in fixed.graph.input:
-        for dimension, size in zip(dimensions(declared), wanted.get(declared.name, (0, ()))[1]):
-            if isinstance(size, int):
-                dimension.dim_value = size
-    return mismatch.source_differs_in(Runtime(fixed, deployed=True))
+    return mismatch.source_differs_in(Runtime(with_fixed_sizes(trial.source, trial.options), deployed=True))
 
 
 def _runtime_quantizes_a_product(mismatch):

@@ -3,6 +3,7 @@
 import numpy as np
 from onnx.numpy_helper import to_array
 
+from fuzzing.protos import copied, dimensions
 from onnxwright.testing.feeds import choose_sizes, declared_inputs, random_feeds
 
 PLACEHOLDERS = ("None", "?", "-1", "unk", "unknown", "dynamic")
@@ -26,6 +27,16 @@ def promised_inputs(model, options=None):
     for name, shape in options.get("shapes", {}).items():
         fixed |= {size: number for size, number in zip(inputs[name][1], shape) if not isinstance(size, int)}
     return {name: (elem_type, [fixed.get(size, size) for size in shape]) for name, (elem_type, shape) in inputs.items()}
+
+
+def with_fixed_sizes(model, options):
+    """A copy whose inputs declare the numbers that the options ask for."""
+    fixed, wanted = copied(model), promised_inputs(model, options)
+    for declared in fixed.graph.input:
+        for dimension, size in zip(dimensions(declared), wanted.get(declared.name, (0, ()))[1]):
+            if isinstance(size, int):
+                dimension.dim_value = size
+    return fixed
 
 
 def feeds_for(case):

@@ -7,9 +7,10 @@ from support import op_types
 
 from fuzzing.declarations import invalidity, wrong_inner_size, wrong_output_size
 from fuzzing.excuses import Mismatch, excuse_for, is_documented_refusal
-from fuzzing.inputs import promised_inputs
+from fuzzing.inputs import promised_inputs, with_fixed_sizes
+from fuzzing.models import is_valid
 from fuzzing.old_runtime import old_defect
-from fuzzing.protos import dimensions, opset_of
+from fuzzing.protos import dimensions, opset_of, without_notes
 from fuzzing.runtime import Runtime
 from fuzzing.trial import Trial
 from onnxwright import OnnxwrightError, optimize, replay
@@ -59,6 +60,8 @@ def examine(case):
         if isinstance(error, OnnxwrightError) and trial.result is None:
             if is_documented_refusal(error):
                 return Outcome(discard="a node has no equivalent in the opset that was asked for")
+            if trial.fixes_sizes and not is_valid(without_notes(with_fixed_sizes(case.model, case.options))):
+                return Outcome(discard="the source is invalid at the sizes that were asked for")
             return Outcome("the model is refused", str(error))
         return Outcome(f"{type(error).__name__} is raised", traceback.format_exc(-3), fired=fired)
     return Outcome(discard=excuse, fired=fired)
