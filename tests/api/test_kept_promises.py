@@ -251,3 +251,12 @@ def test_the_runtime_gets_no_cause_to_write_a_rest_beside_an_empty_batch(target,
     feeds = random_feeds(source, {"n": 0, "m": 3, "j": 3}) | {"k": np.int64([3])}
     for model in (source, optimize(source, target=target).to_onnx()):
         assert deployed(model, feeds)[0].shape == (0, 2, 3)
+
+
+def test_no_subgraph_comes_to_read_a_view_of_dequantized_data():
+    """onnxruntime would crash while loading that."""
+    source = parse("""g (uint8[n,4] q, bool c) => (float[?,?] y) <float s = {0.5}, uint8 z = {1}, int64[2] k = {3,1}> {
+        d = DequantizeLinear(q, s, z)  a, b = Split<axis=1>(d, k)
+        y = If<then_branch = t () => (float[?,?] u) { u = Sin(a) },
+               else_branch = e () => (float[?,?] v) { v = Cos(a) }>(c) }""")
+    assert "Slice" not in op_types(optimize(source).to_onnx())

@@ -56,6 +56,20 @@ def _leaves_int8_unquantized(old: Value, new: Value, opset: int, exact: bool) ->
     return None
 
 
+def _is_moved_dequantized(value: Value | None) -> bool:
+    node = made_by(value, *QUANTIZED_THROUGH)
+    while node and (earlier := made_by(node.input(0), *QUANTIZED_THROUGH)):
+        node = earlier
+    return node is not None and made_by(node.input(0), "DequantizeLinear") is not None
+
+
+def _captures_moved_dequantized(old: Value, new: Value, opset: int, exact: bool) -> str | None:
+    """It adds a quantization after such a value, and crashes if a subgraph reads the value."""
+    is_captured = any(reader.graph is not new.graph for reader in old.uses)
+    crashes = is_captured and _is_moved_dequantized(new) and not _is_moved_dequantized(old)
+    return "onnxruntime could not load a subgraph that reads a view of dequantized data" if crashes else None
+
+
 def _gathers_strings(old: Value, new: Value, opset: int, exact: bool) -> str | None:
     """Its `Gather` copies only the first string of each row, so one that is right may be wrong on another axis."""
     added = Forecast({old: new}).added if new.id == NEW and old.type.elem_type == TensorProto.STRING else ()
@@ -198,6 +212,7 @@ VETOES = (
     _packs_new_constant,
     _makes_zero_divisor,
     _leaves_int8_unquantized,
+    _captures_moved_dequantized,
     _shows_target_of_empty_reshape,
     _leaves_one_computed_size,
     _parts_ranks,
