@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 from collections import Counter, defaultdict
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 import onnx
@@ -79,9 +79,9 @@ def _latencies_ms(paths, feed):
     while len(times["source"]) < 15 or perf_counter() < stop:
         for tool, session in sessions.items():
             session.run(None, feed)  # Brings its weights back into the caches.
-            start = perf_counter()
+            start = process_time()
             session.run(None, feed)
-            times[tool].append(perf_counter() - start)
+            times[tool].append(process_time() - start)
     return {tool: 1000 * statistics.median(spent) for tool, spent in times.items()}
 
 

@@ -29,7 +29,8 @@ _DYNAMIC = "q.quantize_dynamic(source, out, per_channel=True, reduce_range=True)
 _STATIC = f"""{_LOAD}
 items = {_ITEMS}
 reader = type('Reader', (q.CalibrationDataReader,), {{'get_next': lambda self: next(items, None)}})()
-q.quant_pre_process(model, out + '.prepared', skip_symbolic_shape=True)
+onnx.save(model, out + '.loaded')
+q.quant_pre_process(out + '.loaded', out + '.prepared', skip_symbolic_shape=True)
 settings = dict(per_channel=True, reduce_range=True, activation_type=q.QuantType.QUInt8)
 q.quantize_static(out + '.prepared', out, reader, **settings)
 """
