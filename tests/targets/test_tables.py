@@ -38,6 +38,8 @@ def table(tmp_path):
         ("maxrank = 4", "no key 'maxrank'; did you mean 'max_rank'"),
         ('without = "Erf"', "without must be a list of names"),
         ('operators = ["Conv", "Reul"]', "operators has the unknown name 'Reul'; did you mean 'Relu'"),
+        ('without = ["ai.onnx::Erf"]', "without has the unknown name 'ai.onnx::Erf'"),
+        ('types = ["fp32"]', "'fp32'; there are float, uint8"),
         ('types = ["float33"]', "types has the unknown name 'float33'"),
         ("opset = 9", "opset must be a whole number from 11 on"),
         ("max_rank = true", "max_rank must be a whole number"),

@@ -77,13 +77,17 @@ class _Section:
         if not isinstance(found, list) or not all(isinstance(name, str) for name in found):
             raise UsageError(f"{self.place}: {key} must be a list of names in quotes, not {found!r}")
         for name in found:
-            if known is not None and name not in known and not (key in _OPERATOR_KEYS and "::" in name):
+            if known is not None and name not in known and not (key in _OPERATOR_KEYS and _is_foreign(name)):
                 raise UsageError(f"{self.place}: {key} has the unknown name {name!r}{_nearest(name, known)}")
         return found
 
 
+def _is_foreign(name: str) -> bool:
+    return name.rpartition("::")[0] not in ("", "ai.onnx")
+
+
 def _nearest(name: str, known: Collection[str]) -> str:
-    return suggest(name, known) or (f"; there are {', '.join(known)}" if len(known) < 16 else "")
+    return suggest(name, known) or (f"; there are {', '.join(known)}" if 0 < len(known) < 40 else "")
 
 
 def read_table(path: Path, known: Mapping[str, Callable[[], Target]], base: Target | None = None) -> Target:
