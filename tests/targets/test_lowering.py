@@ -61,6 +61,11 @@ def test_an_operator_goes(lowered, operator, text):
     check_same_outputs(source, result, sizes=(1, 2, 5))
 
 
+def test_norms_and_elu_go_in_an_old_opset(lowered):
+    source = build("x: T[n,3]\ny = ReduceL2(Elu(x, alpha=0.5), axes=[-1])\ny2 = ReduceL1(x, keepdims=0)", 13)
+    check_same_outputs(source, lowered(source, 'without = ["ReduceL1", "ReduceL2", "Elu", "Where"]'), sizes=(1, 4))
+
+
 def test_computed_sizes_of_a_resize_become_scales(lowered):
     source = build('x: T[n,2,h,w]\ny = Resize(x, None, None, Mul(Shape(x), [1, 1, 2, 3]), mode="linear")')
     result = lowered(source, '[[lacks]]\noperators = ["Resize"]\nwhere = { sizes = "computed" }')

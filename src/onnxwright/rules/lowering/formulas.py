@@ -183,6 +183,12 @@ def _leaky(op: Draft, node: Node, x: Value, slope: Value | None = None) -> Value
     return op.Add(op.Relu(x), op.Mul(op.Min(x, 0), slope or op.get(node, "alpha")))
 
 
+@decomposes("Elu", rounds=True)
+def _elu(op: Draft, node: Node, x: Value) -> Value:
+    """The definition needs booleans."""
+    return op.Add(op.Relu(x), op.Mul(op.Sub(op.Exp(op.Min(x, 0)), 1), op.get(node, "alpha")))
+
+
 @decomposes("Sigmoid", rounds=True)
 def _sigmoid(op: Draft, node: Node, x: Value) -> Value:
     return op.Div(1, op.Add(op.Exp(op.Neg(x)), 1))
@@ -208,6 +214,16 @@ def _mean(op: Draft, node: Node, x: Value, *_: Value | None) -> Value:
     axes = op.get(node, "axes") or range(x.rank)
     count = fixed_size(product([x.shape[axis] for axis in axes]), "the terms of the mean")
     return op.Div(op.ReduceSum(x, axes=list(axes), keepdims=op.get(node, "keepdims")), count)
+
+
+@decomposes("ReduceL1", "ReduceL2", "ReduceSumSquare", rounds=True)
+def _norm(op: Draft, node: Node, x: Value, *_: Value | None) -> Value | None:
+    """ONNX defines these only from opset 18 on."""
+    if op.opset >= 18 or x.elem_type not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        return None
+    terms = op.Abs(x) if node.op == "ReduceL1" else op.Mul(x, x)
+    total = op.ReduceSum(terms, axes=op.get(node, "axes") or None, keepdims=op.get(node, "keepdims"))
+    return op.Sqrt(total) if node.op == "ReduceL2" else total
 
 
 @decomposes("CumSum", rounds=True)
