@@ -96,6 +96,10 @@ class Limits:
             self._by_operator[op] = [limit for limit in self._limits if limit.covers(op)]
         return self._by_operator[op]
 
+    def bans(self, elem_type: int) -> bool:
+        """Whether there may be no tensors of this type at all."""
+        return any(limit.bans_types and elem_type not in (limit.types or ()) for limit in self._limits)
+
     def objection(self, op: str, opset: int, elem_type: int = 0, rank: int = 0, own: bool = False) -> str | None:
         """An objection to every call of this kind, whatever its parameters. `own` leaves out included runtimes."""
         general = (x for x in self.on(op) if not (x.where or x.test or x.bans_types or (own and x.among)))

@@ -125,6 +125,11 @@ def test_an_opset_above_the_target_is_refused(table):
         optimize(build("x: T[2]\ny = Erf(x)", 11), target=table("opset = 13"), opset=17)
 
 
+def test_a_type_that_the_target_lacks_is_refused(table):
+    with pytest.raises(UsageError, match="has no float16"):
+        optimize(build("x: T[2]\ny = Erf(x)"), target=table('types = ["float32"]'), dtype="float16")
+
+
 def test_plain_names_replay(table, tmp_path):
     long = "a" * 80
     source = build(f"x: T[2]\nt = Erf(Exp(x, outputs='/m/0:1', name='n'), outputs='m_0_1', name='n')\n"

@@ -8,7 +8,7 @@ from os import PathLike, stat
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from onnxwright.analysis.functions import inlined_operators
 from onnxwright.api import fitting
@@ -163,5 +163,7 @@ def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Ru
     if options.dtype == "float16":
         from onnxwright.rules.precision import ConvertToFloat16
 
+        if target.lacks.bans(TensorProto.FLOAT16):
+            raise UsageError(f"the target {target.name} has no float16 among its types")
         rules.append(ConvertToFloat16())
     return rules

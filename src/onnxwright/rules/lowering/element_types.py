@@ -38,8 +38,7 @@ class _Masks(set[Value]):
 
 def _lacks(op: Draft, elem_type: int) -> bool:
     """Whether the target has no tensors of this type at all. One missing kernel is no reason to lose digits."""
-    kinds = (limit.types for limit in op.target.lowers if limit.bans_types)
-    return elem_type in _STAND_INS and any(types is not None and elem_type not in types for types in kinds)
+    return elem_type in _STAND_INS and op.target.lowers.bans(elem_type)
 
 
 def ends_stand_in(op: Draft, node: Node) -> bool:

@@ -26,8 +26,7 @@ def guard_by_mask(op: Draft, w: Value, scores: Value, mask: Value, axis: int) ->
     A score that is NaN already is passed on, where the guard would have hidden it.
     """
     lacked = op.target.lowers
-    has_booleans = all(TensorProto.BOOL in (limit.types or ()) for limit in lacked if limit.bans_types)
-    if has_booleans or not lacked.objection("ThresholdedRelu", op.opset, w.elem_type):
+    if not lacked.bans(TensorProto.BOOL) or not lacked.objection("ThresholdedRelu", op.opset, w.elem_type):
         return None
     require(w.elem_type == TensorProto.FLOAT, "the scores are not in float32")
     added, largest = Bounds(op).of(mask), Bounds(op, allows_nan=True).of(scores).size
