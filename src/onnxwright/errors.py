@@ -116,6 +116,10 @@ class CheckError(OnnxwrightError):
     """A comparison or timing that cannot be made, such as of a source that does not run. It is no verdict."""
 
 
+CANNOT_REPLACE = (Declined, BuildError, ExpressionError, LimitError, PatchError, ShapeError)
+"""What drafting or committing a replacement raises where that is not possible. A pass then leaves the nodes alone."""
+
+
 def require(condition: object, reason: str) -> None:
     """Decline unless the condition holds. The reason, which the report counts, says what is the case instead."""
     if not condition:

@@ -125,9 +125,15 @@ def test_an_opset_above_the_target_is_refused(table):
         optimize(build("x: T[2]\ny = Erf(x)", 11), target=table("opset = 13"), opset=17)
 
 
-def test_a_type_that_the_target_lacks_is_refused(table):
-    with pytest.raises(UsageError, match="has no float16"):
-        optimize(build("x: T[2]\ny = Erf(x)"), target=table('types = ["float32"]'), dtype="float16")
+@pytest.mark.parametrize("dtype", ["float16", "int8", "int4"])
+def test_a_type_that_the_target_lacks_is_refused(table, dtype):
+    with pytest.raises(UsageError, match=f"has no {dtype}"):
+        optimize(build("x: T[2]\ny = Erf(x)"), target=table('types = ["float32"]'), dtype=dtype)
+
+
+def test_quantizing_is_refused_for_a_target_that_cannot_dequantize(table):
+    with pytest.raises(UsageError, match="has no DequantizeLinear"):
+        optimize(build("x: T[2]\ny = Erf(x)"), target=table('without = ["DequantizeLinear"]'), dtype="int8")
 
 
 def test_plain_names_replay(table, tmp_path):

@@ -160,10 +160,12 @@ def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Ru
         rules = [*[rule for rule in rules if stage_of(rule) is not Stage.OPSET], *ON_REQUEST]
     if options.dtype and not is_understood(builder.model.opset):
         raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
+    if options.dtype and target.lacks.bans(TensorProto.DataType.Value(options.dtype.upper())):
+        raise UsageError(f"the target {target.name} has no {options.dtype} among its types")
+    if options.bits and target.lacks.objection("DequantizeLinear", builder.model.opset):
+        raise UsageError(f"the target {target.name} has no DequantizeLinear, which {options.dtype} needs")
     if options.dtype == "float16":
         from onnxwright.rules.precision import ConvertToFloat16
 
-        if target.lacks.bans(TensorProto.FLOAT16):
-            raise UsageError(f"the target {target.name} has no float16 among its types")
         rules.append(ConvertToFloat16())
     return rules

@@ -15,7 +15,7 @@ from onnxwright.analysis.parts import Lookup, Need, Part, narrowed, unexpanded
 from onnxwright.analysis.slices import Cut
 from onnxwright.build import GraphBuilder
 from onnxwright.dim import product
-from onnxwright.errors import BuildError, Declined, ExpressionError, LimitError, PatchError, ShapeError
+from onnxwright.errors import CANNOT_REPLACE
 from onnxwright.ir import Graph, Node, Shape, Value, tensor_type
 from onnxwright.ops.axes import Window, describe_axes
 from onnxwright.ops.call import replaced
@@ -25,7 +25,6 @@ from onnxwright.ops.traits import ACTIVATIONS, MOVES_DATA, POOLS, PRODUCTS, TRAN
 from onnxwright.rewrite import Draft, GraphPass
 from onnxwright.rewrite.views import sliced
 
-_MISFITS = (Declined, BuildError, ExpressionError, LimitError, PatchError, ShapeError)
 _PRODUCT_COST = 16
 """Computing an element of a product or a pool is taken to cost as much as copying this many elements."""
 _MOST_HOLDERS = 4
@@ -55,7 +54,7 @@ class ComputeOnlyWhatIsRead(GraphPass):
         for region in demand.regions():
             if all(node.op in MOVES_DATA for node in region):  # Other rules simplify pure data movement.
                 continue
-            with suppress(*_MISFITS):
+            with suppress(*CANNOT_REPLACE):
                 redirects = _NarrowedRegion(op, demand, region).redirects
                 forecast = Forecast(redirects)
                 if _is_gain(forecast):
@@ -94,7 +93,7 @@ class _NarrowedRegion:
         self._taken: dict[tuple[Value, frozenset[Part]], Value] = {}
         self.redirects: dict[Value, Value] = {}
         for node in region:
-            with suppress(*_MISFITS):  # The node then stays as it is, and its readers take from its whole result.
+            with suppress(*CANNOT_REPLACE):  # The node then stays as it is, and its readers take from its whole result.
                 self._rebuild(node)
 
     def _rebuild(self, node: Node) -> None:

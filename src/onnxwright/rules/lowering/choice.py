@@ -6,7 +6,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from onnxwright.errors import BuildError, Declined, ExpressionError, LimitError, PatchError, ShapeError, require
+from onnxwright.errors import (
+    CANNOT_REPLACE,
+    Declined,
+    require,
+)
 from onnxwright.ir import Node, Patch, Value, dtype_of
 from onnxwright.ops.element_types import INTEGER_RANGES
 from onnxwright.ops.traits import VARIADIC
@@ -20,7 +24,6 @@ __all__ = ["Lowering", "formulas", "movement", "products"]  # Importing those th
 
 _FIRST = (Decomposition(element_types.in_other_types, False), Decomposition(ranks.in_fewer_axes, False))
 _LAST = (Decomposition(definitions.as_constant, False), Decomposition(definitions.by_definition, True))
-_MISFITS = (Declined, BuildError, ExpressionError, LimitError, PatchError, ShapeError)
 _DEEPEST = 10
 _NEEDS = "its replacement would need "
 
@@ -49,7 +52,7 @@ class Lowering(Draft):
             # Where the node cannot run at all, a result that differs in a last bit is better than none.
             self.check(redirects, Effects(rounds=self._rounds and not self._is_required, grows=True))
             self.builder.commit(Patch(name, node.graph, redirects))
-        except _MISFITS as reason:
+        except CANNOT_REPLACE as reason:
             self.failures[node] = str(reason)
 
     def _lowered(self, node: Node) -> Sequence[Value | None]:
@@ -62,7 +65,7 @@ class Lowering(Draft):
                 try:
                     if results := self._apply(decomposition, node):
                         return results
-                except _MISFITS as reason:
+                except CANNOT_REPLACE as reason:
                     reasons.append(str(reason))
         finally:
             self._open.pop()
