@@ -61,6 +61,34 @@ def test_an_operator_goes(lowered, operator, text):
     check_same_outputs(source, result, sizes=(1, 2, 5))
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[] x) => (float[] y) {y = LayerNormalization(x, s)}",
+        "(float[2,4] x) => (float[2,4] y, float[2,1] m, float[2,1] r) {y, m, r = LayerNormalization(x, s)}",
+        "(float[2,4] x) => (float[2,4] y) {y = MeanVarianceNormalization <axes = [1]> (x)}",
+    ],
+    ids=["unknown rank", "statistics", "mean and variance"],
+)
+def test_a_normalization_keeps_its_digits_far_from_zero(lowered, graph):
+    source = parse("g " + graph.replace("{", "{s = Constant <value = float[4] {1, 1, 1, 1}> ()\n"))
+    result = lowered(source, 'without = ["LayerNormalization", "MeanVarianceNormalization"]')
+    x = np.float32([[0, 1, 2, 5], [3, 1, 0, 0]]) + 10_000
+    mean, deviation = x.astype(float).mean(1, keepdims=True), x.astype(float).std(1, keepdims=True)
+    for got, want in zip(run(result, {"x": x}), ((x - mean) / deviation, mean, 1 / deviation)):
+        np.testing.assert_allclose(got, want, 1e-4)
+
+
+def test_the_absolute_value_of_either_zero_is_positive(lowered):
+    result = lowered(build("x: T[2]\ny = Div(1, Abs(x))"), 'without = ["Abs"]')
+    assert run(result, {"x": np.float32([0.0, -0.0])})[0].tolist() == [np.inf, np.inf]
+
+
+def test_an_unstable_definition_is_no_replacement(lowered):
+    with pytest.raises(TargetError, match="Softplus"):
+        lowered(build("x: T[n]\ny = Softplus(x)"), 'operators = ["Add", "Exp", "Log"]')
+
+
 def test_norms_and_elu_go_in_an_old_opset(lowered):
     source = build("x: T[n,3]\ny = ReduceL2(Elu(x, alpha=0.5), axes=[-1])\ny2 = ReduceL1(x, keepdims=0)", 13)
     check_same_outputs(source, lowered(source, 'without = ["ReduceL1", "ReduceL2", "Elu", "Where"]'), sizes=(1, 4))

@@ -17,10 +17,10 @@ from onnxwright.ops.traits import VARIADIC
 from onnxwright.rewrite import Draft
 from onnxwright.rewrite.admission import Effects
 from onnxwright.rewrite.validation import check_and_name
-from onnxwright.rules.lowering import definitions, element_types, formulas, movement, products, ranks
+from onnxwright.rules.lowering import definitions, element_types, formulas, movement, normalizations, products, ranks
 from onnxwright.rules.lowering.decomposition import DECOMPOSITIONS, Decomposition
 
-__all__ = ["Lowering", "formulas", "movement", "products"]  # Importing those three fills the table.
+__all__ = ["Lowering", "formulas", "movement", "normalizations", "products"]  # Importing these modules fills the table.
 
 _FIRST = (Decomposition(element_types.in_other_types, False), Decomposition(ranks.in_fewer_axes, False))
 _LAST = (Decomposition(definitions.as_constant, False), Decomposition(definitions.by_definition, True))

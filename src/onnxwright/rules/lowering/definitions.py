@@ -16,6 +16,8 @@ from onnxwright.serde.attributes import constant_tensor
 from onnxwright.serde.types import type_proto
 
 _LARGEST_FOLDED = 1 << 24
+_UNSTABLE = ("GroupNormalization", "LayerNormalization", "MeanVarianceNormalization", "Softplus")
+"""Their definitions cancel or overflow on inputs that the operators take."""
 
 
 def as_constant(op: Draft, node: Node, *inputs: Value | None) -> tuple[Value, ...] | None:
@@ -30,7 +32,7 @@ def as_constant(op: Draft, node: Node, *inputs: Value | None) -> tuple[Value, ..
 
 def by_definition(op: Draft, node: Node, *inputs: Value | None) -> list[Value | None] | None:
     found = _definition(node, op.opset) if not node.domain and find_schema(node.op, op.opset) else None
-    if found is None or node.bodies:
+    if found is None or node.bodies or node.op in _UNSTABLE:
         return None
     function, opset = found
     # A body need not compute the outputs that the call omits. Its first input holds their places.

@@ -1,11 +1,10 @@
-"""Element-wise operators, reductions and normalizations, where ONNX has no definition or one that loses digits."""
+"""Element-wise operators and reductions, where ONNX has no definition or one that loses digits."""
 
 from __future__ import annotations
 
 from functools import reduce
 from math import inf, log
 
-import numpy as np
 from onnx import TensorProto
 
 from onnxwright.analysis.parameters import parameter, scalar
@@ -103,13 +102,14 @@ def _difference(op: Draft, node: Node, a: Value, b: Value) -> Value:
 
 
 @decomposes("Abs", rounds=True)
-def _absolute(op: Draft, node: Node, x: Value) -> Value:
-    return op.Max(x, op.Neg(x))
+def _absolute_by_relu(op: Draft, node: Node, x: Value) -> Value | None:
+    """The maximum of 0 and -0 may be either, and their sum is 0."""
+    return op.Add(op.Relu(x), op.Relu(op.Neg(x))) if x.elem_type in FLOATS else None
 
 
 @decomposes("Abs", rounds=True)
-def _absolute_by_relu(op: Draft, node: Node, x: Value) -> Value | None:
-    return op.Add(op.Relu(x), op.Relu(op.Neg(x))) if x.elem_type in FLOATS else None
+def _absolute(op: Draft, node: Node, x: Value) -> Value:
+    return op.Max(x, op.Neg(x))
 
 
 @decomposes("Reciprocal", rounds=True)
@@ -247,50 +247,3 @@ def _running_sum(op: Draft, node: Node, x: Value, along: Value) -> Value:
 @decomposes("GlobalAveragePool", "GlobalMaxPool", rounds=True)
 def _global_pool(op: Draft, node: Node, x: Value) -> Value:
     return (op.ReduceMax if node.op == "GlobalMaxPool" else op.ReduceMean)(x, axes=list(range(2, x.rank)))
-
-
-def _normalized(op: Draft, node: Node, x: Value, first_axis: int, is_centred: bool = True) -> Value:
-    """The definitions take the variance as `mean(x²) - mean(x)²`, which cancels. Half floats would overflow."""
-    axes, kind = list(range(first_axis, x.rank)), x.elem_type
-    is_half = kind not in (TensorProto.FLOAT, TensorProto.DOUBLE)
-    x = op.Cast(x, to=TensorProto.FLOAT) if is_half else x
-    x = op.Sub(x, op.ReduceMean(x, axes=axes)) if is_centred else x
-    x = op.Div(x, op.Sqrt(op.Add(op.ReduceMean(op.Mul(x, x), axes=axes), op.get(node, "epsilon"))))
-    return op.Cast(x, to=kind) if is_half else x
-
-
-def _by_channel(op: Draft, vector: Value, x: Value) -> Value:
-    return op.Reshape(vector, [-1] + [1] * (x.rank - 2))
-
-
-@decomposes("LayerNormalization")
-def _with_bias(op: Draft, node: Node, x: Value, scale: Value, bias: Value | None = None) -> Value | None:
-    is_plain = bias is None and scale.const is not None and not any(node.outputs[1:])
-    return op.rebuild(node, x, scale, np.zeros_like(scale.tensor.array())) if is_plain else None
-
-
-@decomposes("LayerNormalization", "RMSNormalization", rounds=True)
-def _trailing_normalization(op: Draft, node: Node, x: Value, scale: Value, bias: Value | None = None) -> Value:
-    y = _normalized(op, node, x, op.get(node, "axis"), is_centred=node.op == "LayerNormalization")
-    y = op.Mul(y if y.elem_type == scale.elem_type else op.Cast(y, to=scale.elem_type), scale)
-    return op.Add(y, bias) if bias else y
-
-
-@decomposes("InstanceNormalization", rounds=True)
-def _instance_normalization(op: Draft, node: Node, x: Value, scale: Value, bias: Value) -> Value:
-    return op.Add(op.Mul(_normalized(op, node, x, 2), _by_channel(op, scale, x)), _by_channel(op, bias, x))
-
-
-@decomposes("GroupNormalization", rounds=True)
-def _group_normalization(op: Draft, node: Node, x: Value, scale: Value, bias: Value) -> Value:
-    grouped = op.view(x, (x.shape[0], node.attrs["num_groups"], product(x.shape[1:]) // node.attrs["num_groups"]))
-    y = _normalized(op, node, grouped, 2)
-    y = y if op.opset < 21 else op.view(y, x.shape, x)  # Earlier, each group has one scale and one bias.
-    return op.view(op.Add(op.Mul(y, _by_channel(op, scale, y)), _by_channel(op, bias, y)), x.shape, x)
-
-
-@decomposes("BatchNormalization", rounds=True)
-def _batch_normalization(op: Draft, node: Node, x: Value, *statistics: Value) -> Value:
-    require(not node.attrs.get("training_mode") and node.attrs.get("spatial", 1), "it trains, or has spatial=0")
-    scale, bias, mean, variance = (_by_channel(op, vector, x) for vector in statistics)
-    return op.Add(op.Mul(op.Sub(x, mean), op.Div(scale, op.Sqrt(op.Add(variance, op.get(node, "epsilon"))))), bias)
