@@ -45,6 +45,16 @@ def assert_close(source, model, feeds, reference=True):
             np.testing.assert_allclose(got, want, 0, 1e-2 * np.abs(want).max())
 
 
+def test_a_table_that_says_nothing_of_types_takes_float16(tmp_path):
+    (table := tmp_path / "npu.toml").write_text('without = ["Erf"]')
+    assert in_float16(halved(build(PRODUCT + "y = Tanh(t)"), target=table)) == ["MatMul", "Tanh"]
+
+
+def test_what_follows_a_product_stays_in_float32_with_it(tmp_path):
+    (table := tmp_path / "npu.toml").write_text('[[lacks]]\noperators = ["MatMul"]\ntypes = ["float32"]')
+    assert halved(build(PRODUCT + "y = Tanh(t)"), target=table).graph.node[1].op_type == "Tanh"
+
+
 def test_a_plain_network_has_casts_only_at_its_ends():
     source = build(PRODUCT + "y = MatMul(Tanh(t), w)")
     model = halved(source)

@@ -107,7 +107,9 @@ def read_table(path: Path, known: Mapping[str, Callable[[], Target]], base: Targ
         lacks=Limits(lacks),
         lowers=Limits([*lacks, *lowers]),
         avoids=Limits([*lacks, *lowers, *avoids, *_joined(map(_inherited, included))]),
-        allows=frozenset([*table.names("operators"), *table.names("allows", operators)]),
+        allows=frozenset(
+            [*table.names("operators"), *table.names("allows", operators), *(base.allows if base else ())]
+        ),
         opset=table.number("opset", LOWEST_RESULT_OPSET),
         plain_names=table.flag("plain_names"),
         named_sizes=table.flag("named_sizes"),

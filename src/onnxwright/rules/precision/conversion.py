@@ -36,6 +36,8 @@ class ConvertToFloat16:
         return len(builder.rewrites) > before
 
     def _convert(self, builder: GraphBuilder, node: Node, operands: list[Value]) -> None:
+        follows = all(value.const or _half_behind(value) for value in operands)
+        require(follows or node.op in PRODUCTS, "the node before it had to stay in float32")
         inputs = [
             _halved(Draft.of(builder, _home(value, node)), value) if value in operands else value
             for value in node.inputs
@@ -64,9 +66,15 @@ def _home(value: Value, reader: Node) -> Graph:
     return value.graph if value.const else reader.graph
 
 
+def _half_behind(value: Value) -> Value | None:
+    """The float16 value of which this one is a cast."""
+    cast = made_by(value, "Cast")
+    return cast.operand() if cast and cast.operand().type.elem_type == TensorProto.FLOAT16 else None
+
+
 def _halved(op: Draft, value: Value) -> Value:
-    if (cast := made_by(value, "Cast")) and cast.operand().type.elem_type == TensorProto.FLOAT16:
-        return cast.operand()
+    if original := _half_behind(value):
+        return original
     for reader in value.uses:
         if reader.op == "Cast" and reader.graph is op.graph and reader.attrs["to"] == TensorProto.FLOAT16:
             return reader.output
