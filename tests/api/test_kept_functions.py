@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import pytest
 from support import op_types, parse, random_feeds, run
 
 from onnxwright import optimize, replay_log
@@ -36,6 +37,15 @@ def test_functions_stay_and_are_optimized_for_all_of_their_calls(tmp_path):
     assert not optimize(model, keep_functions=True).rewrites
     result.save_log(tmp_path / "log")
     assert replay_log(MODEL, tmp_path / "log").to_onnx() == model and result.check()
+
+
+@pytest.mark.parametrize("keep_functions", [False, True])
+def test_a_target_chooses_its_opset_once_functions_are_inlined(keep_functions):
+    source = parse("""<ir_version: 8, opset_import: ["" : 12, "local" : 1]>
+    main (float[n,4] x) => (float[n,4] y) { gate = local.Gate(x) y = Mul(x, gate) }
+    <domain: "local", opset_import: ["" : 12]> Gate (a) => (b) { b = HardSigmoid <alpha = 0.16666667> (a) }""")
+    model = optimize(source, target="openvino", keep_functions=keep_functions).to_onnx()
+    assert op_types(model) == (["Gate", "Mul"] if keep_functions else ["HardSwish"])
 
 
 def test_a_size_that_all_calls_share_is_folded():

@@ -46,9 +46,9 @@ class Engine:
         builder = self._builder
         draft = Draft.of(builder)
         draft.exact, draft.target = self._exact, self._target
-        for rule in self._rules.values():
-            if stage_of(rule) is Stage.OPSET and not isinstance(rule, Pattern) and self._obstacle(rule) is None:
-                self._run_pass(rule)
+        if choosing_opset := self._passes(Stage.OPSET):
+            for graph_pass in (*self._passes(Stage.PREPARE), *choosing_opset):
+                self._run_pass(graph_pass)
         rules = [rule for rule in self._rules.values() if stage_of(rule) > Stage.OPSET and not self._obstacle(rule)]
         builder.model.observers.append(self._worklist.observe)
         try:
@@ -57,6 +57,10 @@ class Engine:
                 rules = [rule for rule in rules if rule.name not in looping]
         finally:
             builder.model.observers.remove(self._worklist.observe)
+
+    def _passes(self, stage: Stage) -> list[Pass]:
+        passes = [rule for rule in self._rules.values() if not isinstance(rule, Pattern)]
+        return [graph_pass for graph_pass in passes if stage_of(graph_pass) is stage and not self._obstacle(graph_pass)]
 
     def _settle(self, rules: Sequence[Rule]) -> bool:
         """Run rounds until one changes nothing. False if the rules go on past the budget."""

@@ -24,7 +24,7 @@ class Stage(IntEnum):
     """Rules join in by stage, once the earlier ones have nothing left to do. In each, passes come before patterns."""
 
     OPSET = -1
-    """Runs once, before the other rules are chosen. It is for a pass that changes the opset."""
+    """For a pass that changes the opset. It runs once, after a first `PREPARE` and before the rest are chosen."""
     PREPARE = 0
     """For clean-up that needs no shapes, since they are not inferred yet."""
     MAIN = 1

@@ -5,7 +5,6 @@ from __future__ import annotations
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Value
 from onnxwright.rewrite import Stage
-from onnxwright.rules.cleanup.functions import InlineFunctions
 from onnxwright.rules.opset.raising import can_raise, raise_opset
 from onnxwright.targets import find_target
 
@@ -28,10 +27,8 @@ class RaiseOpsetForAttention:
         model, ops = builder.model, _operators(builder.model)
         opset = _WITH_GELU if ops.isdisjoint(("Neg", "Sin")) else _WITH_ROTARY_EMBEDDING
         may_attend = not ops.isdisjoint(("Softmax", "Exp")) and not ops.isdisjoint(_PRODUCTS)
-        if not may_attend or model.opset >= opset:
+        if not may_attend or model.opset >= opset or not can_raise(model, opset, find_target("onnxruntime")):
             return False
-        if not can_raise(model, opset, find_target("onnxruntime")):
-            return InlineFunctions().run(builder) and self.run(builder)  # A local function may be in the way.
         raise_opset(builder, opset)
         return True
 
