@@ -253,6 +253,21 @@ def test_the_runtime_gets_no_cause_to_write_a_rest_beside_an_empty_batch(target,
         assert deployed(model, feeds)[0].shape == (0, 2, 3)
 
 
+@pytest.mark.parametrize("rows", ["k", "Unsqueeze(Mul(Gather(Shape(x), 2), Gather(Shape(x), 3)), axes=[0])"])
+def test_an_equal_size_that_is_not_read_from_its_own_axis_is_no_copy(rows):
+    last = "Unsqueeze(Gather(Shape(x), 4), axes=[0])"
+    source = build(f"x: T[1,n,m,1,1]\nk: int64[1]\ny = Reshape(x, Concat([0], [0], {rows}, {last}, axis=0))", 13)
+    feeds = random_feeds(source, {"n": 0, "m": 2}) | {"k": np.int64([2])}
+    for model in (source, optimize(source).to_onnx()):
+        assert deployed(model, feeds)[0].shape == (1, 0, 2, 1)
+
+
+def test_a_placeholder_on_an_output_does_not_spread_through_a_moved_transpose():
+    source = parse("""g (float[None,1,3] x) => (float[None,None,None] y) {
+        a = Exp(x)  b = Sin(a)  joined = Concat<axis=0>(b, b, b)  y = Transpose<perm=[2, 1, 0]>(joined) }""")
+    assert deployed(optimize(source).to_onnx(), {"x": np.ones((2, 1, 3), np.float32)})[0].shape == (3, 1, 6)
+
+
 def test_no_subgraph_comes_to_read_a_view_of_dequantized_data():
     """onnxruntime would crash while loading that."""
     source = parse("""g (uint8[n,4] q, bool c) => (float[?,?] y) <float s = {0.5}, uint8 z = {1}, int64[2] k = {3,1}> {

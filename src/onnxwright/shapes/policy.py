@@ -11,7 +11,8 @@ whose sizes have the same names. A file's declarations are often stale, and a si
 4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names. A size of 0 stays
    open, since a runtime that is told of it may fail to load what it would have run.
 5. A name that stands for different sizes must not spread. The notes of the nodes that read such a tensor give each size
-   a name of its own, in the form that ONNX's inference uses for sizes that it makes up.
+   a name of its own, in the form that ONNX's inference uses for sizes that it makes up. So do the notes of tensors that
+   it could be mistaken for once it is transposed, since a runtime that moves a transpose derives new notes from it.
 6. No size is stated that would lead ONNX's inference to a false one (`Exposure.veiled`). Where fixed inputs do that,
    and a later node relies on the size, the true one is stated against it (`Exposure.corrections`).
 7. A branch that is added to a residual stream before a normalization gets names of its own too. A runtime that sees
@@ -23,6 +24,8 @@ Notes for people also give each size its formula, and fill in what the outputs l
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from copy import deepcopy
 from functools import cached_property
 from itertools import count, zip_longest
@@ -58,6 +61,8 @@ class _Policy:
         self._meanings: dict[str, object] = {}
         """The size that each declared name stands for, which is the first that bears it."""
         self._misnamed: list[Value] = []
+        self._seeming: set[Hashable] = set()
+        """The sizes that each computed one among those would have, if its names were true."""
         self._made_up: dict[Expr, str] = {}
         self._free_names = (name for number in count() if (name := f"unk__{number}") not in self._meanings)
 
@@ -80,7 +85,7 @@ class _Policy:
                 values[value] = self._revised(value, value.declared)
                 self._register_names(value, values[value])
 
-        named_apart = self._readers_of_misnamed(values)
+        named_apart = self._readers_of_misnamed(values) | self._lookalikes_of_misnamed(inner)
         notes: dict[tuple[Type, bool], ValueInfoProto] = {}
         for value in inner:
             if value not in values and is_statable(known := self._known(value)):
@@ -148,10 +153,15 @@ class _Policy:
         return bool(self._lost_names) and not self._lost_names.keys().isdisjoint([text, *re.findall(r"[\w.]+", text)])
 
     def _register_names(self, value: Value, declared: ValueInfoProto) -> None:
-        for name, size in zip_longest(dimension_names(declared.type), innermost(value.type).shape or ()):
+        axes = list(zip_longest(dimension_names(declared.type), innermost(value.type).shape or ()))
+        for name, size in axes:
             meaning = object() if size is None else size
             if name and (self._meanings.setdefault(name, meaning) != meaning or size is VARIES):
                 self._misnamed.append(value)
+        if value.producer and self._misnamed[-1:] == [value]:
+            # The runtime infers the fixed sizes, whatever they are called.
+            seen = [size if isinstance(size, int) else self._meanings.get(name, size) for name, size in axes]
+            self._seeming.add(_in_any_order(seen))
 
     def _readers_of_misnamed(self, declared: dict[Value, ValueInfoProto]) -> set[Value]:
         """Rule 5. A name passes through each value that gets no new note with a shape, and through lists of sizes."""
@@ -169,6 +179,10 @@ class _Policy:
                     ]
         return found
 
+    def _lookalikes_of_misnamed(self, inner: list[Value]) -> set[Value]:
+        """Rule 5. They have, in any order, the sizes that a misnamed tensor seems to have."""
+        return {value for value in inner if self._seeming and _in_any_order(value.type.shape or ()) in self._seeming}
+
     def _name(self, size: Expr) -> str:
         text = formula(size) if self._for_people else ""
         return text if self._meanings.get(text, size) == size else ""
@@ -179,6 +193,10 @@ class _Policy:
         if size not in self._made_up:
             self._made_up[size] = self._name(size) or next(self._free_names)
         return self._made_up[size]
+
+
+def _in_any_order(sizes: Iterable[object]) -> Hashable:
+    return frozenset(Counter(sizes).items())
 
 
 def _joins_residual(value: Value) -> bool:

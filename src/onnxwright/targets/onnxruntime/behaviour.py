@@ -12,6 +12,7 @@ from onnxwright.errors import UsageError
 from onnxwright.ir import NEW, Model, Node, Value
 from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS, INTEGERS
+from onnxwright.targets.onnxruntime.empty_reshapes import leaves_one_computed_size, shows_target_of_empty_reshape
 
 _PACKED_WEIGHTS = {"MatMul": 1, "Gemm": 1, "ConvTranspose": 1, "LSTM": 2, "GRU": 2}
 """How many weights follow the first input."""
@@ -74,51 +75,6 @@ def _gathers_strings(old: Value, new: Value, opset: int, exact: bool) -> str | N
     """Its `Gather` copies only the first string of each row, so one that is right may be wrong on another axis."""
     added = Forecast({old: new}).added if new.id == NEW and old.type.elem_type == TensorProto.STRING else ()
     return "onnxruntime gathers strings wrongly" if any(node.op == "Gather" for node in added) else None
-
-
-def _shows_target_of_empty_reshape(old: Value, new: Value, opset: int, exact: bool) -> str | None:
-    """It refuses a constant -1 beside a size of 0 on loading, and itself writes -1 for a single computed entry."""
-    parts = [old] if old.type.values and old.type.elem_type == TensorProto.INT64 and not old.const else []
-    for part in parts:
-        for reader in part.uses:
-            if reader.op == "Reshape" and reader.inputs[1] is part:
-                is_empty = any(0 in (value.type.shape or ()) for value in (reader.operand(), reader.output))
-                if is_empty and not (part is old and new.const and -1 not in (new.type.values or ())):
-                    return "onnxruntime could not load a -1 in the target of an empty tensor"
-            elif reader.op in ("Concat", "Unsqueeze") and len(parts) < 4 and reader.output.type.values:
-                parts.append(reader.output)
-    return None
-
-
-def _gets_a_rest(target: Value, x: Value, is_folded: bool) -> bool:
-    """Whether it writes -1 for the only computed entry of a `Reshape`'s target, beside one that copies an open size.
-
-    With `is_folded`, the entries that are known numbers count as constants.
-    """
-    concat, axis, computed, copies = made_by(target, "Concat"), 0, 0, False
-    for part in concat.operands if concat else ():
-        entries = part.type.values or (None,)
-        is_number = part.const or (is_folded and all(type(entry) is int for entry in entries))
-        for entry in entries:
-            own = (x.type.shape or ())[axis : axis + 1]
-            is_copy = entry == 0 if is_number else own == (entry,) and made_by(part, "Unsqueeze") is not None
-            copies |= is_copy and int not in map(type, own)
-            computed += 2 if entry == -1 else not (is_number or is_copy)
-            axis += 1
-    return copies and computed == 1
-
-
-def _leaves_one_computed_size(old: Value, new: Value, opset: int, exact: bool) -> str | None:
-    """Such a -1 fails where the copied size is 0."""
-    if old.const or old.type.elem_type != TensorProto.INT64 or not old.type.values:
-        return None
-    parts = [old, *[reader.output for reader in old.uses if reader.op == "Unsqueeze"]] if new.const else []
-    targets = {reader.output: reader.output for part in parts for reader in part.uses if reader.op == "Concat"}
-    for before, after in (targets | {old: new}).items():
-        for x in [reader.operand() for reader in before.uses if reader.op == "Reshape"]:
-            if _gets_a_rest(after, x, is_folded=True) and not _gets_a_rest(before, x, is_folded=False):
-                return "onnxruntime would write a -1 that an empty tensor cannot take"
-    return None
 
 
 def _has_cast_batches(value: Value) -> bool:
@@ -213,8 +169,8 @@ VETOES = (
     _makes_zero_divisor,
     _leaves_int8_unquantized,
     _captures_moved_dequantized,
-    _shows_target_of_empty_reshape,
-    _leaves_one_computed_size,
+    shows_target_of_empty_reshape,
+    leaves_one_computed_size,
     _parts_ranks,
     _makes_empty_operand,
 )

@@ -14,24 +14,26 @@ from onnxwright.analysis.parameters import scalar
 from onnxwright.rewrite import Const, Draft, Node, Rule, Stage, Value, pattern, require
 from onnxwright.targets.onnxruntime.behaviour import crashes_in_fusion
 
-_DEVIATION = "Sqrt(shifted := (mean := ReduceMean(Pow(x, power), ...)) + _)"
+_DEVIATION = "Sqrt(shifted := (mean := ReduceMean(Pow(x, power), ...)) + e)"
 
 
 @pattern(f"(dividend / {_DEVIATION}) * gain", f"({_DEVIATION} / _) * gain", opset=8, stage=Stage.TARGET)
 def hide_false_normalization(
-    op: Draft, shifted: Node, mean: Value, x: Value, power: Value, dividend: Value | None, gain: Value
+    op: Draft, shifted: Value, mean: Value, x: Value, power: Value, e: Value, dividend: Value | None, gain: Value
 ) -> dict[Value, Value] | None:
-    """Sqrt(variance + e) = Sqrt(Sum(variance, e)), in a formula that only looks like a normalization
+    """Sqrt(variance + e) = Sqrt(variance - (-e)), in a formula that only looks like a normalization
 
     onnxruntime fuses these operators with no look at the exponent, the order of operands or the sizes, and takes any
-    vector among them for the gain.
+    vector among them for the gain. A computed `e` is added by `Sum`, which fewer runtimes have.
     """
     if 1 not in (x.rank, gain.rank):
         return None
     centring = made_by(x, "Sub")
     is_formula = dividend is x and scalar(power) == 2 and not (centring and made_by(centring.inputs[0], "ReduceMean"))
     has_rows = mean.rank == x.rank > 1 and x.shape[-1] not in (0, 1) and gain.shape[-1] not in (0, 1)
-    return None if is_formula and has_rows else {shifted.output: op.Sum(*shifted.inputs)}
+    if is_formula and has_rows:
+        return None
+    return {shifted: op.Sub(mean, op.Neg(e)) if e.const else op.Sum(mean, e)}
 
 
 @pattern("a * (inverse := one / b)", opset=7, stage=Stage.TARGET)
