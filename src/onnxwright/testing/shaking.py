@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from itertools import count
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,8 @@ class _Shaker:
 
     def _noise(self, like: str, elem_type: int, around: float) -> str:
         """A tensor shaped like `like`, whose elements lie one error above or below `around`, at random."""
-        seed, half = next(self._numbers) * 7919, self._constant(0.5, TensorProto.FLOAT)
+        # The runtime's generator is linear, so evenly spaced seeds would give errors that cancel.
+        seed, half = Random(next(self._numbers)).randrange(1, 1 << 24), self._constant(0.5, TensorProto.FLOAT)
         if self._opset < 12:
             coins = self._add(
                 "Less", self._add("RandomUniformLike", like, dtype=TensorProto.FLOAT, seed=1.0 * seed), half
