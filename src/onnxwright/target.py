@@ -54,7 +54,8 @@ class Costs:
     few_rows: int = 1 << 62
     long_sum: int = 0
     """Splitting the result of a merged product pays with few rows, or with sums of this many terms."""
-    slow_in_float16: Collection[str] = ()
+    float32_only: Collection[str] = ()
+    """The operators that a conversion to float16 leaves alone, since they would be slower or fail."""
 
 
 Veto: TypeAlias = Callable[["Value", "Value", int, bool], str | None]

@@ -268,6 +268,36 @@ def test_a_placeholder_on_an_output_does_not_spread_through_a_moved_transpose():
     assert deployed(optimize(source).to_onnx(), {"x": np.ones((2, 1, 3), np.float32)})[0].shape == (3, 1, 6)
 
 
+def test_a_negation_folds_into_a_divisor_of_zero_with_its_sign():
+    result = optimize(build("x: T[1]\ny = Neg(Div(x, 0.0))")).to_onnx()
+    assert deployed(result, {"x": np.float32([1])})[0] == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("declared", "x", "feed"),
+    [("int32[n,4]", "Cast(x, to=T)", np.int32([[1, 2, 3, 5]])), ("T[n,m]", "x", np.float32([[3]]))],
+    ids=["integers", "a row that is broadcast"],
+)
+def test_the_runtime_fuses_no_normalization_that_it_cannot_run(declared, x, feed):
+    source = build(
+        f"x: {declared}\ng: const T[4]\nf = {x}\nd = Sub(f, ReduceMean(f, axes=[-1]))\n"
+        "y = Add(Mul(Div(d, Sqrt(Add(ReduceMean(Mul(d, d), axes=[-1]), 0.25))), g), g)",
+        13,
+    )
+    want = deployed(source, {"x": feed})[0]
+    np.testing.assert_allclose(deployed(optimize(source).to_onnx(), {"x": feed})[0], want, 1e-5)
+
+
+def test_fixed_sizes_that_contradict_an_idle_branch_can_be_checked_and_timed():
+    source = parse("""g (float[n,3] x) => (float[] y) <int64[1] first = {0}, int64[1] one = {1}> {
+        rows = Shape<end=1>(x)  is_single = Equal(rows, one)
+        y = If<then_branch = t () => (float[] u) { u = Squeeze(x, first) },
+               else_branch = e () => (float[] v) { v = Neg(x) }>(is_single) }""")
+    result = optimize(source, dims={"n": 2})
+    assert result.check()
+    assert result.bench(seconds=0).inputs == "x[2,3]"
+
+
 def test_no_subgraph_comes_to_read_a_view_of_dequantized_data():
     """onnxruntime would crash while loading that."""
     source = parse("""g (uint8[n,4] q, bool c) => (float[?,?] y) <float s = {0.5}, uint8 z = {1}, int64[2] k = {3,1}> {

@@ -84,6 +84,17 @@ def test_the_absolute_value_of_either_zero_is_positive(lowered):
     assert run(result, {"x": np.float32([0.0, -0.0])})[0].tolist() == [np.inf, np.inf]
 
 
+def test_a_zero_in_a_lowered_reshape_still_copies(lowered):
+    source = build("x: T[2,3,2,m]\ny = Reshape(Exp(x), Concat([2], Shape(x, start=3), [1, 0], axis=0))")
+    result = lowered(source, "[[lowers]]\nmax_rank = 3")
+    assert run(result, {"x": np.ones((2, 3, 2, 6), np.float32)})[0].shape == (2, 6, 1, 6)
+
+
+def test_the_refusal_names_an_opset_that_has_the_operator():
+    with pytest.raises(TargetError, match="hint: the target has these operators up to --opset 21"):
+        optimize(build("x: T[n]\ny = RandomNormalLike(x)"), target="onnxruntime", opset=23)
+
+
 def test_an_unstable_definition_is_no_replacement(lowered):
     with pytest.raises(TargetError, match="Softplus"):
         lowered(build("x: T[n]\ny = Softplus(x)"), 'operators = ["Add", "Exp", "Log"]')

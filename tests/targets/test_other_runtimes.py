@@ -1,14 +1,16 @@
 """Results in OpenVINO, OpenCV and tract, each where its extra is installed."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from notation import build
-from support import random_feeds, run
+from support import parse, random_feeds, run
 
 from onnxwright import Draft, Value, bisect, optimize, pattern
+from onnxwright.errors import UsageError
 from onnxwright.verify.other_runtimes import OtherRuntime
 from onnxwright.verify.runtime import RunFailure
 
@@ -93,6 +95,52 @@ def test_the_check_and_bisect_find_the_record_that_the_runtime_gets_wrong(tmp_pa
     result.save_log(tmp_path / "log")
     culprit = bisect(source, tmp_path / "log", inputs=random_feeds(source))
     assert verdict.culprit.step.pattern == culprit.step.pattern == "CarelessRotation"
+
+
+CONVERTED = """
+x: T[1,16,8,8]
+w: const T[96,16,3,3]
+v: const T[96,96,1,1]
+h: const T[96,1,1]
+g: const T[96]
+m: const T[96,120]
+k: const T[120,16]
+b: const T[16]
+t = Relu(Conv(PRelu(Conv(x, w, kernel_shape=[3, 3]), h), v, kernel_shape=[1, 1]))
+t = Resize(Mul(MaxPool(t, kernel_shape=[2, 2]), 0.1), None, float([1, 1, 2, 2]))
+t = LayerNormalization(Reshape(Transpose(t, perm=[0, 2, 3, 1]), [1, 100, 96]), g, g)
+y = Gemm(Reshape(Softplus(MatMul(t, m)), [100, 120]), k, b)
+""".strip()
+"""Operators that some runtime fails on in float16 or between integers, and matrices that no block of 64 divides."""
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+@pytest.mark.parametrize(("dtype", "calibrated"), [("float16", 0), ("int8", 0), ("int8", 1), ("int4", 0)])
+def test_other_types_are_right_in_their_target(name, dtype, calibrated):
+    installed(name)
+    source = build(CONVERTED)
+    feeds = random_feeds(source)
+    options = {"target": name, "dtype": dtype, "calibration": [feeds] * 4 if calibrated else None}
+    if (name, dtype) == ("tract", "int4"):
+        with pytest.raises(UsageError, match="has no int4"):
+            optimize(source, **options)
+    else:
+        verdict = optimize(source, **options).check(feeds)
+        assert verdict and f"in {name}, on 1 of them, it agrees" in str(verdict), verdict
+
+
+def test_the_values_of_a_quantized_model_are_compared_there():
+    installed("openvino")
+    text = "x: T[1,16,3,3]\nw: const T[96,16,1,1]\ny = Conv(Gather(x, ORDER, axis=1), w)"
+    source = build(text.replace("ORDER", str([*range(1, 16), 0])) + "\nv: const T[96,96,1,1]\ny2 = Conv(y, v)")
+    skip = ["LowerUnsupported", "FoldChannelOrderIntoConv"]
+    verdict = optimize(source, target="openvino", dtype="int8", skip=skip).check(random_feeds(source))
+    assert re.match("in openvino, the output 'y2?' has an error of", verdict.problem)
+
+
+def test_tract_gets_named_sizes_with_another_opset_too():
+    source = parse("g (float[?,4] x) => (float[?,4] y) { y = Relu(x) }", 13)
+    assert optimize(source, target="tract", opset=17).to_onnx().graph.input[0].type.tensor_type.shape.dim[0].dim_param
 
 
 def test_bench_uses_the_target():

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from onnxwright.dim import Dim
 from onnxwright.errors import Declined
-from onnxwright.ir import Shape
+from onnxwright.ir import Node, Shape, Value
+
+
+def computed_target(node: Node) -> Value | None:
+    """A `Reshape`'s target, if it spells out each size."""
+    target = node.input(1) if node.op == "Reshape" else None
+    return target if target is not None and target.type.values == node.output.shape else None
 
 
 def fixed_size(size: Dim | None, what: str) -> int:

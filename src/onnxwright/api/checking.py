@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -172,7 +172,7 @@ def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Ver
 
 def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
-    with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
+    with on_disk(_timed_source(result)) as source, on_disk(result.builder) as path:
         return time_on_target(result, Stopwatch(inputs, threads, seconds, result.history.assumptions), source, path)
 
 
@@ -203,7 +203,7 @@ def _is_quantized(history: History) -> bool:
 def profile_result(result: Run, timing: Timing) -> list[Profile]:
     """Those of the source and of the result, on the inputs of this timing."""
     stopwatch = Stopwatch(timing.feeds, timing.threads, 1.0, result.history.assumptions)
-    with on_disk(_baseline(result.history, result.unchanged_source)) as source, on_disk(result.builder) as path:
+    with on_disk(_timed_source(result)) as source, on_disk(result.builder) as path:
         return [profile_file(source, stopwatch, "the source"), profile_file(path, stopwatch, "the result")]
 
 
@@ -225,6 +225,20 @@ def _baseline(history: History, source: Source | None) -> Subject:
     """What the result must equal: the source, with the inputs and outputs that the user asked for."""
     if history.interface_records:
         return history.replayer(history.interface_records).builder
+    return _as_loaded(history, source)
+
+
+def _timed_source(result: Run) -> Subject:
+    return (_as_loaded if _may_not_load(result.history) else _baseline)(result.history, result.unchanged_source)
+
+
+def _may_not_load(history: History) -> bool:
+    """Fixed sizes can contradict a branch that is never taken, and onnxruntime refuses to load that."""
+    only_fixes_sizes = set(history.interface_changes.values()) == {"fix_inputs"}
+    return only_fixes_sizes and any(node.op == "If" for node in history.loaded.reload().graph.all_nodes())
+
+
+def _as_loaded(history: History, source: Source | None) -> Subject:
     return history.loaded.reload() if source is None else _subject(source)
 
 
@@ -241,14 +255,17 @@ def _comparison(
         and any(r.pattern_name == LowerUnsupported.name for r in history.records)
     ):
         narrowed_to = TensorProto.FLOAT  # A user's table may have no doubles.
-    with on_disk(_baseline(history, source)) as path:
+    with (
+        on_disk(_baseline(history, source)) as path,
+        on_disk(_as_loaded(history, source)) if _may_not_load(history) else nullcontext() as original,
+    ):
         if is_quantized:
             bound = history.options.get("max_error")
             allowed = bound * _SAMPLING_MARGIN if tolerance is None and isinstance(bound, float) else tolerance
-            reference = Reference(path, inputs, assumptions=history.assumptions)
+            reference = Reference(path, inputs, assumptions=history.assumptions, original=original)
             compare = lossy.Lossy(reference, allowed).compare
         else:
-            reference = Reference(path, inputs, tolerance, assumptions=history.assumptions, narrowed_to=narrowed_to)
+            reference = Reference(path, inputs, tolerance, history.assumptions, narrowed_to, original)
             compare = reference.compare
         if target in NAMES and target not in ("default", "onnxruntime"):
             yield OtherRuntime(target).checker(reference, compare, tolerance, is_quantized)

@@ -82,8 +82,11 @@ def _notes(
         yield "no weight was quantized" + "; those that are also inputs are no constants" * has_defaults
         return
     if options.calibration is None:
-        kinds = {layer.kind for layer in chosen}
         yield "the error was not measured; to measure and lower it, give real inputs with --calibration"
+    if not forms.takes_grids:
+        yield "the weights got smaller, but this target computes in floats, so the model gets no faster"
+    elif options.calibration is None:
+        kinds = {layer.kind for layer in chosen}
         if LayerKind.CONVOLUTION in kinds:
             yield "convolutions got smaller, but need --calibration to get faster"
         if LayerKind.PRODUCT in kinds and options.bits == 8 and not forms.scales_at_run_time:

@@ -21,8 +21,7 @@ from onnxwright.build.builder import Source
 from onnxwright.errors import OnnxwrightError, UsageError
 from onnxwright.ir import LocalRewriting, Model
 from onnxwright.ops.schemas import is_understood
-from onnxwright.rewrite import Report, Rule, Stage
-from onnxwright.rewrite.pattern import stage_of
+from onnxwright.rewrite import Report, Rule
 from onnxwright.rules import ON_REQUEST
 from onnxwright.serde import LoadedModel, collection_paused
 from onnxwright.serde.sources import Held, as_source
@@ -157,7 +156,7 @@ def _prepare(builder: GraphBuilder, options: Options, target: Target) -> list[Ru
         from onnxwright.rules.opset import raise_opset
 
         raise_opset(builder, options.opset)
-        rules = [*[rule for rule in rules if stage_of(rule) is not Stage.OPSET], *ON_REQUEST]
+        rules += ON_REQUEST
     if options.dtype and not is_understood(builder.model.opset):
         raise UsageError(f"a model of opset {builder.model.opset} cannot be converted to {options.dtype}")
     if options.dtype and target.lacks.bans(TensorProto.DataType.Value(options.dtype.upper())):

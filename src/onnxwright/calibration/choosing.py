@@ -87,6 +87,8 @@ class Calibration:
         return sum(work[layer] for layer in layers) >= least
 
     def _may_have_grid(self, layer: Layer) -> bool:
+        if not self._forms.takes_grids:
+            return False
         if layer.kind is LayerKind.CONVOLUTION:
             return self._is_convolutional and not gives_output(layer)
         return not self._forms.scales_at_run_time and 8 in self._bits
@@ -140,7 +142,8 @@ class Calibration:
         return np.asarray(np.maximum(bias / self._grids[layer.x].scale / _MAX_BIAS_STEPS, LEAST_SCALE), np.float32)
 
     def _schemes(self, weight: Weight) -> Collection[Scheme]:
-        return dict.fromkeys(scheme_for(weight, self._forms.blocks if bits == 4 else None) for bits in self._bits)
+        blocks = self._forms.four_bits(weight.matrix.shape[0], has_data=True)
+        return dict.fromkeys(scheme_for(weight, blocks if bits == 4 else None) for bits in self._bits)
 
     def _readers(self, weights: Iterable[Weight]) -> dict[Value, list[Layer]]:
         """The products and convolutions of the main graph, by their activations."""

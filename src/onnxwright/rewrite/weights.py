@@ -59,7 +59,9 @@ def apply_affine(op: Draft, constant: Value, affine: Affine) -> Value:
         return constant
     if tensor.is_small and tensor.nbytes * affine.scale.size <= _MAX_PRODUCT:
         with np.errstate(all="ignore"):
-            return constant_in_range(op, tensor.array().astype(np.float64) * affine.scale + affine.shift, elem_type)
+            scaled = tensor.array().astype(np.float64) * affine.scale
+            # Adding 0 would turn -0 into 0, and the constant may be a divisor.
+            return constant_in_range(op, scaled + affine.shift if shifts else scaled, elem_type)
     if elem_type == TensorProto.FLOAT16:
         _require_half_range(tensor, affine)
     elif (gain := abs(affine.scale).max()) > 1:  # A wider float loses too little by underflow to read it for that.

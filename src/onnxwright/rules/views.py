@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxwright.analysis.views import computed_target
 from onnxwright.ops.traits import VIEWS, any_of
 from onnxwright.rewrite import Draft, Ints, Node, Value, pattern, require
 from onnxwright.rewrite.views import constant_target, constant_view, require_view, runtime_view
@@ -25,8 +26,7 @@ def merge_views(op: Draft, root: Node, inner: Value, x: Value) -> Value:
     shape = root.output.shape
     if merged := constant_view(op, x, shape):
         return merged
-    target = root.input(1) if root.op == "Reshape" else None
-    if target is not None and target.type.values == shape:
+    if target := computed_target(root):
         return runtime_view(op, x, shape, target)
     # Computing the new target takes a node, but all layers share it, and the old targets may become unused.
     assert inner.producer is not None

@@ -13,7 +13,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,10 @@ _TOLERANCE = 1e-3
 _FAILS = "the result does not run"
 _ANY = sys.float_info.max
 """The tolerance that only a failure to run exceeds."""
+_LOSS_MARGIN = 2
+
+_Outputs: TypeAlias = list[Feeds] | None
+"""What a quantized model gives in onnxruntime, for each set of inputs."""
 
 
 class OtherRuntime:
@@ -48,7 +52,7 @@ class OtherRuntime:
     def checker(
         self, reference: Reference, compare: Callable[[Path, bool], Verdict], tolerance: float | None, is_lossy: bool
     ) -> Callable[[Path, bool], Verdict]:
-        """`compare`, and then the same inputs here. A random or a quantized model only has to run."""
+        """`compare`, and then the same inputs here. A random model only has to run."""
 
         def check(path: Path, locate: bool) -> Verdict:
             verdict = compare(path, locate)
@@ -58,13 +62,16 @@ class OtherRuntime:
                 how = f": pip install 'onnxwright[{self.name}]'" if self.name in ADAPTERS else ""
                 return replace(verdict, notes=[*verdict.notes, f"it ran in onnxruntime, and not in {self.name}{how}"])
             allowed = max(verdict.tolerance, _TOLERANCE) if tolerance is None else tolerance
-            return self._compare(reference, path, verdict, _ANY if is_lossy or reference.is_random else allowed)
+            if reference.is_random:
+                allowed = _ANY
+            own = [found for _, found in reference.run_beside(path, serde.load(path), False)] if is_lossy else None
+            return self._compare(reference, path, verdict, allowed, own)
 
         return check
 
-    def _compare(self, reference: Reference, path: Path, verdict: Verdict, tolerance: float) -> Verdict:
+    def _compare(self, reference: Reference, path: Path, verdict: Verdict, tolerance: float, own: _Outputs) -> Verdict:
         """Inputs that were made here may be too small for the runtime, so the result must run on only some."""
-        gaps, notes = self._gaps(reference, path, tolerance), list(verdict.notes)
+        gaps, notes = self._gaps(reference, path, tolerance, own), list(verdict.notes)
         is_lenient = not reference.is_given and not all(gap.exceeds(tolerance) for gap in gaps)
         for feeds, gap in zip(reference.feeds, gaps):
             if not gap.exceeds(tolerance):
@@ -76,10 +83,10 @@ class OtherRuntime:
         outcome = f"agrees to {max(errors):.1e}" if tolerance < _ANY else "runs, but its values were not compared"
         return replace(verdict, notes=[*notes, f"in {self.name}, on {len(errors)} of them, it {outcome}"])
 
-    def _gaps(self, reference: Reference, path: Path, tolerance: float) -> list[Gap]:
+    def _gaps(self, reference: Reference, path: Path, tolerance: float, own: _Outputs) -> list[Gap]:
         """The worst for each set of inputs."""
         runner, gaps = None, []
-        for feeds, wanted in zip(reference.feeds, reference.outputs):
+        for index, (feeds, wanted) in enumerate(zip(reference.feeds, reference.outputs)):
             try:
                 runner = runner or self.load(path)
                 found = runner.run(feeds)
@@ -87,16 +94,35 @@ class OtherRuntime:
                 runner = None
                 gaps.append(Gap(inf, f"{_FAILS}: {error}"))
                 continue
-            compared = [_gap(name, want, found[name], tolerance) for name, want in wanted.items() if tolerance < _ANY]
+            compared = [
+                _loss(name, want, found[name], own[index][name], tolerance)
+                if own
+                else _gap(name, want, found[name], tolerance)
+                for name, want in wanted.items()
+                if tolerance < _ANY
+            ]
             gaps.append(max(compared, key=lambda gap: (gap.exceeds(tolerance), gap.error), default=NO_GAP))
         return gaps
 
 
 def _gap(name: str, want: Any, got: Any, tolerance: float) -> Gap:
-    if np.squeeze(got).shape == np.squeeze(want).shape:  # Runtimes add and drop axes of size 1.
-        got = np.reshape(got, np.shape(want))
-    gap = measure(want, got)
+    gap = measure(want, _shaped_like(want, got))
     return gap._replace(text=f"the output {name!r} {gap.describe(tolerance)}")
+
+
+def _loss(name: str, want: Any, got: Any, own: Any, tolerance: float) -> Gap:
+    """Runtimes round differently, so one label may flip, and a sensitive output may lose more than in onnxruntime."""
+    from onnxwright.verify.loss import distance, relative_error
+
+    error, usual = (relative_error([distance(want, found)]) for found in (_shaped_like(want, got), own))
+    if getattr(want, "dtype", np.dtype(int)).kind != "f" or tolerance < error <= _LOSS_MARGIN * usual:
+        return NO_GAP
+    return Gap(error, f"the output {name!r} has an error of {error:.2g}, and of {usual:.2g} in onnxruntime")
+
+
+def _shaped_like(want: Any, got: Any) -> Any:
+    """Runtimes add and drop axes of size 1."""
+    return np.reshape(got, np.shape(want)) if np.squeeze(got).shape == np.squeeze(want).shape else got
 
 
 class _OtherRunner(Runner):

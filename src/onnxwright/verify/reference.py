@@ -39,7 +39,8 @@ _Outcome: TypeAlias = dict[str, Any] | RunFailure
 class Reference:
     """Its file must outlast it. Inputs that are made here meet the `assumptions`.
 
-    `narrowed_to` is an element type that the other models compute in, though the source may not.
+    `narrowed_to` is an element type that the other models compute in, though the source may not. `original` is the same
+    model before its sizes were fixed, which then runs in its place.
     """
 
     def __init__(
@@ -49,17 +50,18 @@ class Reference:
         tolerance: float | None = None,
         assumptions: tuple[str, ...] = (),
         narrowed_to: int = 0,
+        original: Path | None = None,
     ) -> None:
         if tolerance is not None and not 0 <= tolerance < inf:
             raise UsageError(f"the tolerance must be a number from 0 on, not {tolerance}")
-        self._path, self._is_strict = path, tolerance is not None
+        self._path, self._is_strict = original or path, tolerance is not None
         self.model = serde.load(path)
         self.model.assumptions = assumptions
         builder = GraphBuilder(self.model)
         given = read_inputs(inputs, builder.graph)
         self.is_given = bool(given)
         try:
-            runner = Runner(path)
+            runner = Runner(self._path)
         except RunFailure as error:
             raise CheckError(f"onnxruntime cannot load the source: {error}") from None
         builder.refresh_shapes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnxwright.analysis.views import computed_target
 from onnxwright.ir import Node, Value, tensor_type
 from onnxwright.ops.shuffles import Perm, inverse, permuted
 from onnxwright.ops.spelling import input_index
@@ -13,7 +14,7 @@ from onnxwright.rewrite import Declined, Draft
 from onnxwright.rewrite.views import constant_view, runtime_view
 from onnxwright.rules.layout.forms import Form, convert, memory_order, perm_between, plain_form, rearranged
 from onnxwright.rules.layout.nets import Net, Nets
-from onnxwright.rules.layout.region import Permutation, computed_target
+from onnxwright.rules.layout.region import Permutation
 
 
 def permute_node(op: Draft, node: Node, permutation: Permutation, operands: Sequence[Value]) -> Sequence[Value]:

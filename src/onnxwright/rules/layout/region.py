@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import is_dequantized
-from onnxwright.analysis.views import added_axes
+from onnxwright.analysis.views import added_axes, computed_target
 from onnxwright.ir import Node, Type, Value
 from onnxwright.ops.axes import Axes, axes_of
 from onnxwright.ops.element_types import FLOATS, INTEGERS
@@ -164,12 +164,6 @@ def _can_permute(op: Draft, node: Node, permutation: Permutation) -> bool:
         or constant_target(op, before, after) is not None
         or (computed_target(node) is not None and (op.opset >= 14 or all(op.proves_ge(size, 1) for size in after)))
     )
-
-
-def computed_target(node: Node) -> Value | None:
-    """A `Reshape`'s target, if it spells out each size."""
-    target = node.input(1) if node.op == "Reshape" else None
-    return target if target is not None and target.type.values == node.output.shape else None
 
 
 def _tensors_of(node: Node, permutation: Permutation) -> Iterator[tuple[Value, Perm]]:

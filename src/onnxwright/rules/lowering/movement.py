@@ -11,7 +11,7 @@ from onnx import TensorProto
 from onnxwright.analysis.parameters import elements, parameter
 from onnxwright.analysis.progressions import read_indices
 from onnxwright.analysis.slices import Cut, cuts_of, margins_of
-from onnxwright.analysis.views import added_axes, fixed_size, with_rank
+from onnxwright.analysis.views import added_axes, computed_target, fixed_size, with_rank
 from onnxwright.dim import Dim, exact_div
 from onnxwright.errors import Declined
 from onnxwright.ir import Node, Value, dtype_of
@@ -44,12 +44,27 @@ def _as_reshape(op: Draft, node: Node, x: Value, *_: Value | None) -> Value | No
         return op.Reshape(x, target)
     if node.op == "Unsqueeze" and len(axes := added_axes(x.shape, shape) or ()) > 1:
         return op.Unsqueeze(op.Unsqueeze(x, axes=axes[:1]), axes=axes[1:])
-    return runtime_view(op, x, shape, node.operand(1) if node.op == "Reshape" else op.sizes(shape, x))
+    return runtime_view(op, x, shape, computed_target(node) or op.sizes(shape, x))
 
 
 @decomposes("Reshape")
 def _zeros_as_copies(op: Draft, node: Node, x: Value, target: Value) -> Value | None:
     return op.Reshape(emptied(op, x, node.output.rank), target) if node.attrs.get("allowzero") else None
+
+
+@decomposes("Resize")
+def _with_mode(op: Draft, node: Node, *inputs: Value | None) -> Value | None:
+    return None if "mode" in node.attrs else op.rebuild(node, *inputs, mode=op.get(node, "mode"))
+
+
+@decomposes("Resize", rounds=True)
+def _with_channels_first(op: Draft, node: Node, x: Value, *others: Value | None) -> Value | None:
+    is_last = x.rank == 4 and x.shape[1] != node.output.shape[1] and x.shape[3] == node.output.shape[3]
+    if not is_last or "axes" in node.attrs or any(value and value.shape not in ((0,), (4,)) for value in others):
+        return None
+    perm = [0, 3, 1, 2]
+    vectors = [op.Gather(value, perm) if value and value.shape == (4,) else value for value in others]
+    return op.Transpose(op.rebuild(node, op.Transpose(x, perm=perm), *vectors), perm=[0, 2, 3, 1])
 
 
 @decomposes("Shape")

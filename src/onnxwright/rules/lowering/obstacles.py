@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from shlex import quote
 from textwrap import wrap
 
 from onnxwright.errors import TargetError
 from onnxwright.ir import Model, Node, Value
+from onnxwright.ops.schemas import LOWEST_RESULT_OPSET
 from onnxwright.ops.traits import PRODUCTS
 from onnxwright.rewrite import Draft
 from onnxwright.rules.lowering.choice import UNKNOWN_REPLACEMENT, Lowering
@@ -26,8 +27,18 @@ def refusal(op: Draft, objections: Mapping[Node, str], goal: str) -> TargetError
     for reason, names in groups.items():
         listed = wrap(printable(", ".join(names)), 110, break_long_words=False, break_on_hyphens=False)
         lines += [printable(reason), *[f"  {line}" for line in listed]]
-    lines += [f"hint: {printable(hint)}" for hint in _hints(op.model, objections, failures)]
+    lines += [
+        f"hint: {printable(hint)}" for hint in (*_opset_hints(op, objections), *_hints(op.model, objections, failures))
+    ]
     return TargetError("\n".join(lines), groups)
+
+
+def _opset_hints(op: Draft, nodes: Collection[Node]) -> Iterable[str]:
+    """The newest opset below this one in which the target has all of the nodes."""
+    for opset in range(op.opset - 1, LOWEST_RESULT_OPSET - 1, -1):
+        if not any(op.target.lacks.objection_to(node, opset) for node in nodes):
+            yield f"the target has these operators up to --opset {opset}"
+            break
 
 
 def _hints(model: Model, nodes: Iterable[Node], failures: Mapping[Node, str]) -> Iterable[str]:

@@ -72,7 +72,7 @@ class Ranges:
         self.halves: dict[Node, None] = {}
         """The nodes to convert. Within a graph they are in order, and a body's come where its owner stands."""
         self._model = model
-        self._convertible = (PRODUCTS | _FOLLOW_THEIR_INPUTS).difference(target.costs.slow_in_float16)
+        self._convertible = (PRODUCTS | _FOLLOW_THEIR_INPUTS).difference(target.costs.float32_only)
         self._ranges: dict[Value, Range] = {}
         self._largest = cache(lambda tensor: magnitude(tensor).largest)
         self._visit(model.graph)

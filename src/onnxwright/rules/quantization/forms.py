@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxwright.ir import Tensor, Value
-from onnxwright.ops.recipes.algebra import cast
+from onnxwright.ops.recipes.algebra import cast, reshape
 from onnxwright.rewrite import Draft
 from onnxwright.rules.quantization.rounding import Rounded, Scheme
 
@@ -28,17 +28,27 @@ class Forms:
     blocks: ClassVar[Scheme] = Scheme(-8, 7, block=64)
     """The scheme for 4 bits."""
     blocks_without_data: ClassVar[Scheme] = blocks
+    pads_blocks: ClassVar[bool] = False
+    """Whether the last block of a column may be short. Some runtimes refuse that."""
     opsets: ClassVar[dict[int, int]] = {8: 13, 4: 21}
     """The lowest opset that has the forms, by the number of bits."""
     activation_type: ClassVar[type[np.int8 | np.uint8]] = np.int8
     """Signed activations lie symmetrically around 0. Unsigned ones get a zero point."""
     scales_at_run_time: ClassVar[bool] = False
     """Whether `product` rounds its activations by itself, and so needs no grid."""
+    takes_grids: ClassVar[bool] = True
+    """Whether the runtime gains from activations on a fixed grid. Otherwise only weights are rounded."""
     conversion_cost: ClassVar[int] = 0
     """Converting one activation to floats and back costs as much as integers save in this many multiplications."""
 
     def __init__(self, op: Draft) -> None:
         self.op = op
+
+    def four_bits(self, terms: int, has_data: bool) -> Scheme | None:
+        """The scheme for a matrix with this many rows, if one fits."""
+        scheme = self.blocks if has_data else self.blocks_without_data
+        fitting = [block for block in (scheme.block, scheme.block // 2) if self.pads_blocks or terms % block == 0]
+        return scheme._replace(block=fitting[0]) if fitting else None
 
     def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
         """Like `dequantized`, for a weight whose node will compute in floats."""
@@ -48,6 +58,11 @@ class Forms:
         """A weight in float32, from 8-bit integers with a scale for each slice along an axis."""
         with self._in_main_graph() as op:
             return op.DequantizeLinear(steps, scale, np.zeros(scale.shape, np.int8), axis=axis)
+
+    def folded_on_loading(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
+        """The same weight as two nodes that runtimes compute once, where they would repeat a `DequantizeLinear`."""
+        by_slice = reshape(scale, (-1, *[1] * (len(steps.shape) - axis - 1)))
+        return self.op.Mul(self.op.unfolded("Cast", self.constant(steps), to=TensorProto.FLOAT), by_slice)
 
     def product(self, x: Value, rounded: Rounded, bias: Value | None, by_rows: bool) -> Value:
         """`x @ rounded + bias`, in the type of `x`. The bias is in float32.
@@ -94,3 +109,12 @@ class Forms:
             yield op
         finally:
             op.graph = graph
+
+
+class FloatForms(Forms):
+    """For a runtime that computes in floats. The file gets smaller, and the weights are restored as it loads."""
+
+    takes_grids = False
+
+    def dequantized(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
+        return self.folded_on_loading(steps, scale, axis)

@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from onnxwright.analysis.neighbours import made_by
 from onnxwright.analysis.parameters import scalar
+from onnxwright.ops.element_types import FLOATS
 from onnxwright.rewrite import Const, Draft, Node, Rule, Stage, Value, pattern, require
 from onnxwright.targets.onnxruntime.behaviour import crashes_in_fusion
 
@@ -24,14 +25,17 @@ def hide_false_normalization(
     """Sqrt(variance + e) = Sqrt(variance - (-e)), in a formula that only looks like a normalization
 
     onnxruntime fuses these operators with no look at the exponent, the order of operands or the sizes, and takes any
-    vector among them for the gain. A computed `e` is added by `Sum`, which fewer runtimes have.
+    vector among them for the gain. It also takes in a `Cast` from integers, and then cannot load the model. A computed
+    `e` is added by `Sum`, which fewer runtimes have.
     """
     if 1 not in (x.rank, gain.rank):
         return None
     centring = made_by(x, "Sub")
+    cast = made_by(centring.inputs[0] if centring else x, "Cast")
+    reads_floats = cast is None or cast.operand().type.elem_type in FLOATS
     is_formula = dividend is x and scalar(power) == 2 and not (centring and made_by(centring.inputs[0], "ReduceMean"))
-    has_rows = mean.rank == x.rank > 1 and x.shape[-1] not in (0, 1) and gain.shape[-1] not in (0, 1)
-    if is_formula and has_rows:
+    has_rows = mean.rank == x.rank > 1 and x.shape[-1] == gain.shape[-1] not in (0, 1)
+    if is_formula and has_rows and reads_floats:
         return None
     return {shifted: op.Sub(mean, op.Neg(e)) if e.const else op.Sum(mean, e)}
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from onnxwright.build import GraphBuilder
 from onnxwright.ir import Model, Value
-from onnxwright.rewrite import Stage
+from onnxwright.rewrite import Draft, Stage
 from onnxwright.rules.opset.raising import can_raise, raise_opset
-from onnxwright.targets import find_target
 
 _WITH_GELU, _WITH_ROTARY_EMBEDDING = 20, 23
 _PRODUCTS = ("MatMul", "Einsum")
@@ -27,7 +26,7 @@ class RaiseOpsetForAttention:
         model, ops = builder.model, _operators(builder.model)
         opset = _WITH_GELU if ops.isdisjoint(("Neg", "Sin")) else _WITH_ROTARY_EMBEDDING
         may_attend = not ops.isdisjoint(("Softmax", "Exp")) and not ops.isdisjoint(_PRODUCTS)
-        if not may_attend or model.opset >= opset or not can_raise(model, opset, find_target("onnxruntime")):
+        if not may_attend or model.opset >= opset or not can_raise(model, opset, Draft.of(builder).target):
             return False
         raise_opset(builder, opset)
         return True

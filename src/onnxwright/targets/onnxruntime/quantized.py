@@ -21,6 +21,7 @@ class OnnxruntimeForms(Forms):
     blocks = Scheme(0, 15, block=64)
     blocks_without_data = Scheme(0, 15, block=32)
     """Short blocks take a tenth more time and space, which calibration can do without."""
+    pads_blocks = True
     opsets: ClassVar[dict[int, int]] = {8: 13, 4: 13}
     activation_type = np.uint8
     scales_at_run_time = True
@@ -28,9 +29,7 @@ class OnnxruntimeForms(Forms):
     """With 39 for each conversion, a MobileNetV3 took twice as long as in floats. With 124, another one gained."""
 
     def restored(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
-        """It computes these two nodes once, on loading, whereas it would repeat a `DequantizeLinear` in every run."""
-        by_slice = reshape(scale, (-1, *[1] * (len(steps.shape) - axis - 1)))
-        return self.op.Mul(self.op.unfolded("Cast", self.constant(steps), to=TensorProto.FLOAT), by_slice)
+        return self.folded_on_loading(steps, scale, axis)
 
     def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
         """Only the entries that are asked for are converted."""

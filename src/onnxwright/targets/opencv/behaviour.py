@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxwright.analysis.neighbours import comes_from, made_by
+from onnxwright.analysis.parameters import parameter
 from onnxwright.ir import Node
 from onnxwright.limits import Limit
 from onnxwright.ops.element_types import FLOATS
@@ -50,6 +51,18 @@ def _normalizes_signal(node: Node, opset: int) -> str | None:
     return "an InstanceNormalization over one axis" if is_refused else None
 
 
+def _resizes_channels(node: Node, opset: int) -> str | None:
+    """Both versions and ncnn take only the axes after the first two, so no image with its channels last."""
+    before, after = (value.type.shape or () for value in (node.operand(), node.output))
+    scales = parameter(node, "scales", opset) if "axes" not in node.attrs else None
+    if isinstance(scales, tuple) and scales:
+        is_refused = scales[:2] != (1, 1)
+    else:
+        is_refused = any(type(a) is type(b) is int and a != b for a, b in zip(before[:2], after[:2]))
+        is_refused |= len(before) == 4 and before[1] != after[1] and before[3] == after[3]
+    return "a Resize of the first two axes" if is_refused else None
+
+
 def _has_no_initial_state(node: Node, opset: int) -> str | None:
     """With open sizes it refuses the node anyway."""
     is_fixed = all(isinstance(size, int) for size in node.operand().type.shape or (None,))
@@ -58,8 +71,10 @@ def _has_no_initial_state(node: Node, opset: int) -> str | None:
 
 AVOIDS = (Limit(frozenset({"GRU"}), test=_has_no_initial_state),)
 NORMALIZED_SIGNALS = Limit(frozenset({"InstanceNormalization"}), test=_normalizes_signal)
+RESIZED_CHANNELS = Limit(frozenset({"Resize"}), test=_resizes_channels)
 LOWERS = (
     NORMALIZED_SIGNALS,
+    RESIZED_CHANNELS,
     Limit(frozenset({"Add"}), test=_adds_bias_of_high_rank),
     Limit(frozenset({"Pad"}), test=_mirrors_no_image),
     SLOPES_OFF_CHANNELS,
