@@ -148,6 +148,14 @@ def _runtime_folds_infinity_into_weights(mismatch):
     return not mismatch.source_differs_in(Runtime(mismatch.trial.result, deployed=True, without=["ConvMulFusion"]))
 
 
+def _runtime_unpads_an_empty_image(mismatch):
+    """It folds a `Pad` into a pool that is its only reader, and then refuses the image that the padding filled."""
+    is_empty = any(array.size == 0 for array in mismatch.feeds.values())
+    if not (mismatch.deployed and is_empty and "pool_attributes.h" in str(mismatch.got)):
+        return False
+    return not mismatch.source_differs_in(Runtime(mismatch.trial.result, deployed=True, without=["Pad_Fusion"]))
+
+
 def _nan_meets_a_choice(mismatch):
     """Whether onnxruntime takes NaN for the largest of some elements depends on where it stands."""
     choosers = {"GlobalMaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"}
@@ -264,6 +272,7 @@ EXCUSES = {
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
     "the runtime's optimizer quantizes a product that the source marks for it": _runtime_quantizes_a_product,
     "the runtime's optimizer folds an infinite factor into weights": _runtime_folds_infinity_into_weights,
+    "the runtime's optimizer takes the padding from an empty image": _runtime_unpads_an_empty_image,
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
     "the source pools an image that is smaller than the window": _window_does_not_fit,

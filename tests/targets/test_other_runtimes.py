@@ -63,6 +63,16 @@ def test_openvino_gets_what_it_misreads_in_other_words():
     assert verdict, verdict
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_an_image_is_resized_with_its_channels_first(mode):
+    installed("opencv")
+    moved = f'y = Transpose(Resize(x, None, float([1, 1, 2, 2]), mode="{mode}"), perm=[0, 2, 3, 1])'
+    assert optimize(build("x: T[1,6,4,5]\n" + moved)).rewrites == []
+    last = f'x: T[1,4,5,6]\ny = Resize(x, None, float([1, 2, 2, 1]), mode="{mode}")'
+    verdict = optimize(build(last), target="opencv").check()
+    assert verdict, verdict
+
+
 def test_opencv_gets_a_bias_as_a_vector():
     installed("opencv")
     source = build("x: T[1,6,8]\nw: const T[8,4]\nb: const T[1,1,4]\ny = Add(MatMul(x, w), b)")

@@ -52,7 +52,7 @@ def _normalizes_signal(node: Node, opset: int) -> str | None:
 
 
 def _resizes_channels(node: Node, opset: int) -> str | None:
-    """Both versions and ncnn take only the axes after the first two, so no image with its channels last."""
+    """Version 5 too takes only the axes after the first two, so no image with its channels last."""
     before, after = (value.type.shape or () for value in (node.operand(), node.output))
     scales = parameter(node, "scales", opset) if "axes" not in node.attrs else None
     if isinstance(scales, tuple) and scales:
@@ -71,10 +71,9 @@ def _has_no_initial_state(node: Node, opset: int) -> str | None:
 
 AVOIDS = (Limit(frozenset({"GRU"}), test=_has_no_initial_state),)
 NORMALIZED_SIGNALS = Limit(frozenset({"InstanceNormalization"}), test=_normalizes_signal)
-RESIZED_CHANNELS = Limit(frozenset({"Resize"}), test=_resizes_channels)
 LOWERS = (
     NORMALIZED_SIGNALS,
-    RESIZED_CHANNELS,
+    Limit(frozenset({"Resize"}), test=_resizes_channels),
     Limit(frozenset({"Add"}), test=_adds_bias_of_high_rank),
     Limit(frozenset({"Pad"}), test=_mirrors_no_image),
     SLOPES_OFF_CHANNELS,
