@@ -88,9 +88,11 @@ class BoxReader:
     """Reads boxes, and keeps the last box of each tensor for as long as each new piece uses it.
 
     So an input that several operators share is computed once for a piece, and one that all pieces share only once.
+    A stored tensor of up to `whole_up_to` bytes is read whole, for the boxes that are to follow.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, whole_up_to: int | None = None) -> None:
+        self._whole_up_to = PIECE_BYTES if whole_up_to is None else whole_up_to
         self._current: dict[Tensor, tuple[Box, Array]] = {}
         self._previous: dict[Tensor, tuple[Box, Array]] = {}
 
@@ -117,7 +119,7 @@ class BoxReader:
         if isinstance(tensor, Computed):
             return box, tensor.compute(box, self)
         everything = whole(tensor.shape)
-        if box == everything or tensor.nbytes <= PIECE_BYTES:
+        if box == everything or tensor.nbytes <= self._whole_up_to:
             return everything, tensor.array()
         return _load_rows(tensor, box)
 

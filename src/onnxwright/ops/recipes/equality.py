@@ -12,6 +12,8 @@ from onnxwright.ops.recipes.blocks import PIECE_BYTES, BoxReader, item_size, run
 
 _STRIP_BYTES = 40 << 20
 _SAMPLE_ELEMENTS = 64
+_SAMPLED_WHOLE = 64 << 10
+"""Reading this many bytes at once is quicker than reading two rows."""
 
 
 def sample_key(tensor: Tensor) -> Hashable:
@@ -25,7 +27,7 @@ def sample_key(tensor: Tensor) -> Hashable:
     *outer, width = tensor.shape
     middle = (*[range(size // 2, size // 2 + 1) for size in outer], range(width)[width // 2 :][:_SAMPLE_ELEMENTS])
     end = (*[range(size - 1, size) for size in outer], range(width)[-_SAMPLE_ELEMENTS:])
-    reader = BoxReader()
+    reader = BoxReader(whole_up_to=_SAMPLED_WHOLE)
     samples = np.concatenate([reader.read(tensor, box).ravel() for box in (middle, end)])
     return tensor.elem_type, tensor.shape, tuple(samples) if samples.dtype == object else samples.tobytes()
 
