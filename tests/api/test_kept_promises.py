@@ -293,9 +293,24 @@ def test_fixed_sizes_that_contradict_an_idle_branch_can_be_checked_and_timed():
         rows = Shape<end=1>(x)  is_single = Equal(rows, one)
         y = If<then_branch = t () => (float[] u) { u = Squeeze(x, first) },
                else_branch = e () => (float[] v) { v = Neg(x) }>(is_single) }""")
-    result = optimize(source, dims={"n": 2})
+    result = optimize(source, dims={"n": 2}, rename={"y": "z"})
     assert result.check()
     assert result.bench(seconds=0).inputs == "x[2,3]"
+
+
+def test_a_stale_output_gives_no_target_to_views_that_the_runtime_merges():
+    source = parse(
+        """g (float[n,m,6] x) => (float[1,1,1,2,3] y) <int64[4] target = {0,0,2,3}> {
+        heads = Reshape(x, target)  y = Unsqueeze<axes=[0]>(heads)  unused = Neg(heads) }""",
+        12,
+        7,
+    )
+    assert deployed(optimize(source).to_onnx(), {"x": np.ones((3, 2, 6), np.float32)})[0].shape == (1, 3, 2, 2, 3)
+
+
+def test_no_rewrite_needs_a_kernel_that_the_lower_opset_lacks():
+    result = optimize(build("x: double[n]\ny = Max(Min(x, 3), -2)"), opset=11).to_onnx()
+    assert deployed(result, {"x": np.float64([-5, 1, 5])})[0].tolist() == [-2, 1, 3]
 
 
 def test_no_subgraph_comes_to_read_a_view_of_dequantized_data():

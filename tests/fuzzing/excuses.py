@@ -94,7 +94,7 @@ def _source_joins_misfits(mismatch):
 
 def _window_does_not_fit(mismatch):
     """ONNX has no result for that. onnxruntime gives an empty one or a shorter window, and its optimizer another."""
-    for node, read, _ in mismatch.steps() if mismatch.deployed else ():
+    for node, read, _ in mismatch.steps() if mismatch.deployed or "opset" in mismatch.trial.options else ():
         lists = {entry.name: entry.ints for entry in node.attribute}
         if node.op_type.endswith("Pool") and "kernel_shape" in lists and read:
             margins = np.reshape(lists["pads"], (2, -1)).sum(0) if "pads" in lists else 0

@@ -14,6 +14,7 @@ from onnx import TensorProto
 from onnxwright import serde
 from onnxwright.api.on_demand import OnDemand
 from onnxwright.api.run import Run
+from onnxwright.build import GraphBuilder
 from onnxwright.build.builder import Source
 from onnxwright.errors import CheckError, UsageError
 from onnxwright.log import History, read_log
@@ -21,6 +22,7 @@ from onnxwright.rules.lowering import LowerUnsupported
 from onnxwright.serde.sources import as_source
 from onnxwright.serde.transaction import check_output
 from onnxwright.targets import NAMES
+from onnxwright.verify import probes
 from onnxwright.verify.bisection import Bisection, Observer, Test, command_test
 from onnxwright.verify.closeness import TOLERANCES
 from onnxwright.verify.excerpt import excerpts
@@ -30,7 +32,7 @@ from onnxwright.verify.other_runtimes import OtherRuntime
 from onnxwright.verify.profile import Profile
 from onnxwright.verify.profiler import profile_file
 from onnxwright.verify.reference import Reference
-from onnxwright.verify.runtime import require_runtime
+from onnxwright.verify.runtime import Runner, require_runtime
 from onnxwright.verify.scratch import Subject, on_disk
 from onnxwright.verify.stopwatch import Stopwatch
 from onnxwright.verify.timing import Timing
@@ -172,8 +174,12 @@ def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Ver
 
 def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
+    stopwatch, reopened = Stopwatch(inputs, threads, seconds, result.history.assumptions), _reopened(result.history)
     with on_disk(_timed_source(result)) as source, on_disk(result.builder) as path:
-        return time_on_target(result, Stopwatch(inputs, threads, seconds, result.history.assumptions), source, path)
+        if reopened and not inputs:  # They must have the fixed sizes.
+            with on_disk(_baseline(result.history, None)) as fixed:
+                stopwatch = replace(stopwatch, inputs=stopwatch.feeds(fixed, Runner(source), "the source"))
+        return time_on_target(result, stopwatch, source, path)
 
 
 def time_on_target(result: Run, stopwatch: Stopwatch, before: Path, after: Path) -> Timing:
@@ -225,21 +231,19 @@ def _baseline(history: History, source: Source | None) -> Subject:
     """What the result must equal: the source, with the inputs and outputs that the user asked for."""
     if history.interface_records:
         return history.replayer(history.interface_records).builder
-    return _as_loaded(history, source)
+    return history.loaded.reload() if source is None else _subject(source)
+
+
+def _reopened(history: History) -> GraphBuilder | None:
+    """The baseline with the source's open sizes, where onnxruntime may refuse the fixed ones for an idle branch."""
+    if "fix_inputs" not in history.interface_changes.values():
+        return None
+    builder = history.replayer(history.interface_records).builder
+    return probes.with_former_sizes(builder) if any(node.op == "If" for node in builder.graph.all_nodes()) else None
 
 
 def _timed_source(result: Run) -> Subject:
-    return (_as_loaded if _may_not_load(result.history) else _baseline)(result.history, result.unchanged_source)
-
-
-def _may_not_load(history: History) -> bool:
-    """Fixed sizes can contradict a branch that is never taken, and onnxruntime refuses to load that."""
-    only_fixes_sizes = set(history.interface_changes.values()) == {"fix_inputs"}
-    return only_fixes_sizes and any(node.op == "If" for node in history.loaded.reload().graph.all_nodes())
-
-
-def _as_loaded(history: History, source: Source | None) -> Subject:
-    return history.loaded.reload() if source is None else _subject(source)
+    return _reopened(result.history) or _baseline(result.history, result.unchanged_source)
 
 
 @contextmanager
@@ -257,7 +261,7 @@ def _comparison(
         narrowed_to = TensorProto.FLOAT  # A user's table may have no doubles.
     with (
         on_disk(_baseline(history, source)) as path,
-        on_disk(_as_loaded(history, source)) if _may_not_load(history) else nullcontext() as original,
+        on_disk(reopened) if (reopened := _reopened(history)) else nullcontext() as original,
     ):
         if is_quantized:
             bound = history.options.get("max_error")

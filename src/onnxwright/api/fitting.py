@@ -36,7 +36,11 @@ def for_opset(builder: GraphBuilder, target: Target, asked: int | None) -> Targe
         raise UsageError(f"the model has opset {now}, which cannot be lowered to {target.opset}: only {known}")
     from onnxwright.rules.opset.downgrades import opset_limit
 
-    return target.without([opset_limit(builder, target.opset)], is_fatal=True)
+    # The rules work in the present opset, and must not leave what the runtime would miss in the lower one.
+    lower = target.opset
+    older = [limit for limit in target.avoids if lower in limit.opsets and now not in limit.opsets]
+    target = target.without([replace(limit, opsets=range(lower, now + 1)) for limit in older], is_fatal=False)
+    return target.without([opset_limit(builder, lower)], is_fatal=True)
 
 
 def lower_opset(builder: GraphBuilder, target: Target) -> bool:

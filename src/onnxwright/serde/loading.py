@@ -27,7 +27,6 @@ def load(held: Held, base_dir: str | os.PathLike[str] | None = None) -> LoadedMo
 
     External data is looked for in `base_dir`, by default the file's folder.
     """
-    _keep_freed_blocks()
     source, folder = as_source(held)
     folder = folder and folder.resolve() if base_dir is None else Path(base_dir).resolve()
     if isinstance(source, ModelProto):
@@ -43,14 +42,6 @@ def load(held: Held, base_dir: str | os.PathLike[str] | None = None) -> LoadedMo
             return _build(batched.proto, batched, origin)
     except (ModelError, LimitError) as error:
         raise type(error)(f"{os.fspath(source)!r}: {error}") from error.__cause__
-
-
-def _keep_freed_blocks() -> None:
-    """Once glibc has seen a block this large freed, it reuses smaller ones, and maps no fresh pages for each.
-
-    That halves the time in which weights stream through. The block's own pages are never touched.
-    """
-    bytes(8 << 20)
 
 
 @collection_paused()

@@ -22,6 +22,10 @@ from onnxwright.serde.skeleton import CUT_BYTES
 
 CHUNK_BYTES = 1 << 20
 
+# Once glibc has seen a block this large freed, it reuses smaller ones in place of mapping fresh pages for each chunk.
+# That saves up to half of the time in which weights stream through. The block's own pages are never touched.
+bytes(8 * CHUNK_BYTES)
+
 _CLOCK_TICK = 0.01
 """The seconds by which the times of files may lag."""
 

@@ -35,6 +35,7 @@ from onnx import ValueInfoProto
 from onnxwright.dim import Expr
 from onnxwright.ir import Declarations, Graph, Model, Type, Value, container_type, tensor_type
 from onnxwright.ops.lattice import VARIES
+from onnxwright.ops.traits import VIEWS
 from onnxwright.serde.types import (
     dimension_names,
     dimensions,
@@ -112,7 +113,7 @@ class _Policy:
         is_result = self._model.graph.exit in value.uses
         is_unread = is_result and not value.uses.keys() - {self._model.graph.exit, self._model.keeper}
         computed = self._exposure.kernel_type(value)
-        is_trusted = (is_unread and computed is None) or self._exposure.rests_on_file(value)
+        is_trusted = (is_unread and computed is None and not _ends_views(value)) or self._exposure.rests_on_file(value)
         takes_numbers = (is_result and bool(self._model.former_declarations)) or value in self._corrections
         fills_blanks = is_result and self._for_people
         inferred = type_proto(known, self._name).tensor_type.shape
@@ -193,6 +194,13 @@ class _Policy:
         if size not in self._made_up:
             self._made_up[size] = self._name(size) or next(self._free_names)
         return self._made_up[size]
+
+
+def _ends_views(value: Value) -> bool:
+    """Rule 2. A runtime may merge views in a row into one `Reshape` to the sizes that the last one declares."""
+    view = value.producer
+    before = view.operand().producer if view and view.op in VIEWS else None
+    return before is not None and before.op in VIEWS
 
 
 def _in_any_order(sizes: Iterable[object]) -> Hashable:

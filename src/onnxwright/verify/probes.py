@@ -8,7 +8,7 @@ from zlib import crc32
 from onnx import NodeProto, TensorProto, ValueInfoProto
 
 from onnxwright.build import GraphBuilder
-from onnxwright.ir import Model, Node, Patch, Value, attributes, commit
+from onnxwright.ir import Header, Model, Node, Patch, Value, attributes, commit
 from onnxwright.ops.folding import is_random
 from onnxwright.ops.recipes.algebra import cast, derive
 from onnxwright.ops.traits import PRODUCTS
@@ -74,3 +74,13 @@ def expose(model: Model, names: Iterable[str]) -> None:
         if not value.is_output:
             graph.exit.append_input(value)
             graph.declared_outputs.append(ValueInfoProto(name=name))
+
+
+def with_former_sizes(builder: GraphBuilder) -> GraphBuilder:
+    """Declares the inputs as they were before options fixed their sizes."""
+    inputs, declarations = builder.graph.inputs, {}
+    for value, former in reversed(builder.model.former_declarations):
+        if value in inputs:
+            declarations[value] = ValueInfoProto(name=value.name, type=former.type)
+    builder.commit(Patch("OpenSizes", builder.graph, {}, header=Header(inputs=inputs, declarations=declarations)))
+    return builder

@@ -186,7 +186,7 @@ def _pad(op: Draft, node: Node, x: Value, *_: Value | None) -> Value:
     require(min(margins) >= 0, "it crops")
     for axis, widths in enumerate(zip(margins[: x.rank], margins[x.rank :])):
         if any(widths) and mode == "constant":
-            fill = op.constant(op.get(node, "value") or 0, x.elem_type)
+            fill = op.constant(0 if (given := op.get(node, "value")) is None else given, x.elem_type)
             shapes = ((*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in widths)
             before, after = ([op.Expand(fill, op.sizes(shape, x))] if shape[axis] else [] for shape in shapes)
             x = _joined(op, [*before, x, *after], axis)
