@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from onnxwright.verify.runtime import Feeds, open_session
 _MARGIN = 4
 """An element may be off by this many times the most that shaking the source moved it."""
 _MAX_RUNS = 32
+_RUNS_PER_COPY = 4
 
 
 class Rounding:
@@ -26,6 +27,7 @@ class Rounding:
 
     def __init__(self, source: ModelProto, precision: int = TensorProto.DOUBLE) -> None:
         self._source, self._precision = source, precision
+        self._session = cache(self._open)
 
     def unexplained(self, feeds: Feeds, want: Sequence[Any], got: Sequence[Any]) -> str | None:
         """A description of the first difference that is too large, if there is one. `want` are the source's outputs."""
@@ -58,8 +60,8 @@ class Rounding:
         return np.asarray(_MARGIN * ERRORS.get(elem_type, 0) * sizes + float(np.finfo(dtype_of(elem_type)).tiny))
 
     def _shaken_values(self, feeds: Feeds, index: int, item: int, forms: object) -> Iterator[Array]:
-        session = self._session
-        for _ in range(_MAX_RUNS):
+        for run in range(_MAX_RUNS):
+            session = self._session(run // _RUNS_PER_COPY)
             # Where a size is computed in floats, a run may fail or give another shape, and then it explains nothing.
             try:
                 values = tensors(session.run(None, feeds)[index])
@@ -68,9 +70,8 @@ class Rounding:
             if _forms(values) == forms:
                 yield values[item]
 
-    @cached_property
-    def _session(self) -> Any:
-        return open_session(shaken(self._source, ERRORS[self._precision]), threads=1)
+    def _open(self, seed: int) -> Any:
+        return open_session(shaken(self._source, ERRORS[self._precision], seed), threads=1)
 
 
 def tensors(output: Any) -> list[Array]:

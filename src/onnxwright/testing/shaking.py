@@ -26,13 +26,16 @@ _WITH_EXACT_PARAMETERS = {"DequantizeLinear", "Pow", "Resize", "Upsample"}
 """Only their first input is shaken. An exponent that is no longer whole would give NaN, and a scale another shape."""
 
 
-def shaken(model: ModelProto, least_error: float = 0.0) -> ModelProto:
-    """Each run of the copy makes other errors, and each session repeats the same ones."""
+def shaken(model: ModelProto, least_error: float = 0.0, seed: int = 0) -> ModelProto:
+    """Each run of the copy makes other errors, and each session repeats the same ones.
+
+    The runtime's generator is linear, so the errors of two nodes stay related from run to run. Another seed ends that.
+    """
     copy = inliner.inline_local_functions(model) if model.functions else deepcopy(model)
     _forget_sizes(copy.graph)
     copy = shape_inference.infer_shapes(copy)
     opset = next((entry.version for entry in copy.opset_import if entry.domain in ("", "ai.onnx")), 0)
-    _Shaker(opset, least_error).shake_graph(copy.graph, {})
+    _Shaker(opset, least_error, Random(seed)).shake_graph(copy.graph, {})
     return copy
 
 
@@ -58,8 +61,8 @@ def _rounds(node: NodeProto, types: dict[str, int]) -> bool:
 
 
 class _Shaker:
-    def __init__(self, opset: int, least_error: float) -> None:
-        self._opset, self._least_error, self._numbers = opset, least_error, count(1)
+    def __init__(self, opset: int, least_error: float, seeds: Random) -> None:
+        self._opset, self._least_error, self._seeds, self._numbers = opset, least_error, seeds, count(1)
         self._nodes: list[NodeProto] = []
 
     def shake_graph(self, graph: GraphProto, outer_types: dict[str, int]) -> None:
@@ -104,8 +107,7 @@ class _Shaker:
 
     def _noise(self, like: str, elem_type: int, around: float) -> str:
         """A tensor shaped like `like`, whose elements lie one error above or below `around`, at random."""
-        # The runtime's generator is linear, so evenly spaced seeds would give errors that cancel.
-        seed, half = Random(next(self._numbers)).randrange(1, 1 << 24), self._constant(0.5, TensorProto.FLOAT)
+        seed, half = self._seeds.randrange(1, 1 << 24), self._constant(0.5, TensorProto.FLOAT)
         if self._opset < 12:
             coins = self._add(
                 "Less", self._add("RandomUniformLike", like, dtype=TensorProto.FLOAT, seed=1.0 * seed), half
