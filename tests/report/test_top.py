@@ -1,6 +1,7 @@
 """What the top of the page tells a colleague."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -176,6 +177,7 @@ def test_names_stay_text(show, tmp_path):
     expect(page.locator("h1")).to_have_text(MARKUP)
     page.fill("#search", MARKUP)
     page.click(".change summary")
+    expect(page).to_have_url(re.compile("change="))
     page.reload()
     expect(page.locator("#answer code")).to_have_text(MARKUP)
     expect(page.locator(".before mark")).to_have_text(MARKUP)

@@ -87,6 +87,7 @@ def fold_heads_into_attention(op: Draft, root: Node, q: Value, k: Value, v: Valu
         return None
     require_kernel(op, root)
     heads, key_heads = (fixed_size(value.shape[HEADS], "the heads") for value in (q, k))
+    fixed_size(v.shape[-1], "the values' width")  # ONNX's inference takes an open one for 0.
     require(root.input(4) or not any(root.outputs[1:3]), "it gives a cache without taking one")
     inputs = [by_token(op, value) for value in (q, k, v)]
     joined, saved, passed = None, -VIEW_COST - TRANSPOSE_COST, -rearranging_cost(root.output)
