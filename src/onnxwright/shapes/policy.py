@@ -5,7 +5,7 @@ whose sizes have the same names. A file's declarations are often stale, and a si
 
 1. The model's inputs stay as they are declared.
 2. A rank or a number that inference disproves is corrected. A number that it cannot prove is opened, unless it is on an
-   output of the model that no node reads, or only the file can know it (`Exposure.rests_on_file`).
+   output of the model that misleads no node, or only the file can know it (`Exposure.rests_on_file`).
 3. Names stay. Once an option has fixed input sizes, the model's outputs declare each number that is known, and nothing
    mentions a name that the inputs have lost.
 4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names. A size of 0 stays
