@@ -313,6 +313,13 @@ def test_no_rewrite_needs_a_kernel_that_the_lower_opset_lacks():
     assert deployed(result, {"x": np.float64([-5, 1, 5])})[0].tolist() == [-2, 1, 3]
 
 
+def test_an_exact_result_keeps_the_bits_of_a_pool_whose_size_is_disputed():
+    pool = "AveragePool(x, ceil_mode=1, count_include_pad=1, kernel_shape=[2, 3], strides=[3, 1])"
+    source = build(f"x: T[n,2,6,6]\ny = {pool}")
+    feeds = random_feeds(source)
+    np.testing.assert_array_equal(run(optimize(source, exact=True).to_onnx(), feeds)[0], run(source, feeds)[0])
+
+
 def test_no_subgraph_comes_to_read_a_view_of_dequantized_data():
     """onnxruntime would crash while loading that."""
     source = parse("""g (uint8[n,4] q, bool c) => (float[?,?] y) <float s = {0.5}, uint8 z = {1}, int64[2] k = {3,1}> {

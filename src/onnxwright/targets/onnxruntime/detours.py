@@ -88,6 +88,7 @@ def settle_disputed_size(op: Draft, root: Node, x: Value) -> tuple[Value, ...] |
         require(ratios == list(root.operand(2).tensor.array()), "the sizes would give other scales")
         unused = op.constant([], TensorProto.FLOAT) if op.opset < 13 else None
         return op.rebuild_all(root, *root.inputs[:2], unused, [new for _, new in sizes], keep_aspect_ratio_policy=None)
+    require(root.op == "MaxPool" or not op.exact, "the sums may be taken in another order")
     require(op.get(root, "auto_pad") == "NOTSET" and "dilations" not in root.attrs, "its windows are not plain")
     kernel, count = root.attrs["kernel_shape"], len(sizes)
     pads, strides = root.attrs.get("pads") or (0,) * 2 * count, root.attrs.get("strides") or (1,) * count
