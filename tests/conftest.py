@@ -58,9 +58,6 @@ OLD_RUNTIME = {
     "miscounts the padding of an AveragePool": (r"test_pooling\[AveragePool",),
     "gives other values for an RNN": (r"test_recurrence\[.*-RNN-1",),
     "skips the integer in a cast from a float to a boolean": (r"test_traps\[cast_chain",),
-    "loses accuracy in a MatMulNBits inside a subgraph": (
-        r"test_a_quantized_model_is_small_and_close\[loop-onnxruntime-int4-False",
-    ),
     "crashes on the quantized model": (r"test_the_runtime_gets_no_cause_to_quantize_an_operand",),
 }
 OLD_ONNX = {

@@ -1,20 +1,11 @@
 """Whether what a result declares is true. Each function returns a description of what is not, or None."""
 
-import re
-
 import onnx
 
 from fuzzing.inputs import with_fixed_sizes
 from fuzzing.models import is_valid
-from fuzzing.protos import copied, dimensions, nodes, with_outputs, without_notes
+from fuzzing.protos import dimensions, nodes, with_outputs, without_notes
 from fuzzing.runtime import Runtime
-
-_FORBIDDEN_SOURCES = {
-    "a GatherND by empty tuples": r"to form non-empty index tuples",
-    "an input that declares the size -1": r"differ in dimension \d+: \(-1\)",
-    "a window that is larger than its image": r"Pool\).* differ in dimension \d+: \(1\) vs \(0\)",
-}
-"""What ONNX forbids and onnxruntime takes, with the checker's message once a simpler graph brings it to light."""
 
 
 def wrong_output_size(trial, outputs):
@@ -45,19 +36,19 @@ def wrong_inner_size(trial):
 def invalidity(trial):
     """Stale notes may make the source invalid, and must not reach the result."""
     try:
-        # `wrong_output_size` judges the stale numbers that may stay.
-        onnx.checker.check_model(_with_true_outputs(copied(trial.result), trial.result, trial), full_check=True)
+        onnx.checker.check_model(trial.result, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        # onnx may dispute even the true numbers. It also takes an input's default for its value, which may not fit.
-        source = _with_true_outputs(without_notes(with_fixed_sizes(trial.source, trial.options)), trial.source, trial)
-        is_forbidden = any(re.search(message, str(error)) for message in _FORBIDDEN_SOURCES.values())
-        return str(error) if is_valid(source) and not is_forbidden else None
+        return str(error) if is_valid(_with_true_declarations(trial)) else None
     return None
 
 
-def _with_true_outputs(model, declaring, trial):
-    """Gives `model` the outputs of `declaring`, with only those numbers that a run bears out."""
-    for cleared, declared, array in zip(model.graph.output, declaring.graph.output, trial.runs[0][1]):
+def _with_true_declarations(trial):
+    """The source at the sizes that were fixed, with only those numbers on its outputs that a run bears out.
+
+    onnx may dispute even these. It also takes an input's default for its value, which may not fit such sizes.
+    """
+    model = without_notes(with_fixed_sizes(trial.source, trial.options))
+    for cleared, declared, array in zip(model.graph.output, trial.source.graph.output, trial.runs[0][1]):
         cleared.CopyFrom(declared)
         for axis in _wrong_axes(declared, array):
             dimensions(cleared)[axis].Clear()

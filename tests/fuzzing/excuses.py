@@ -94,7 +94,7 @@ def _source_joins_misfits(mismatch):
 
 def _window_does_not_fit(mismatch):
     """ONNX has no result for that. onnxruntime gives an empty one or a shorter window, and its optimizer another."""
-    for node, read, _ in mismatch.steps() if mismatch.deployed or "opset" in mismatch.trial.options else ():
+    for node, read, _ in mismatch.steps() if mismatch.deployed else ():
         lists = {entry.name: entry.ints for entry in node.attribute}
         if node.op_type.endswith("Pool") and "kernel_shape" in lists and read:
             margins = np.reshape(lists["pads"], (2, -1)).sum(0) if "pads" in lists else 0
@@ -138,22 +138,6 @@ def _runtime_quantizes_a_product(mismatch):
         return False
     unquantized = Runtime(mismatch.trial.result, deployed=True, without=["QDQSelectorActionTransformer"])
     return mismatch.has_wrong_values and not mismatch.source_differs_in(unquantized)
-
-
-def _runtime_folds_infinity_into_weights(mismatch):
-    """It does so wherever a `Mul` is the only reader of a `Conv`, which any rewrite may bring about."""
-    factors = [numpy_helper.to_array(t) for t in constants(mismatch.trial.source) if t.data_type == TensorProto.FLOAT]
-    if not (mismatch.deployed and mismatch.has_wrong_values and any(np.isinf(array).any() for array in factors)):
-        return False
-    return not mismatch.source_differs_in(Runtime(mismatch.trial.result, deployed=True, without=["ConvMulFusion"]))
-
-
-def _runtime_unpads_an_empty_image(mismatch):
-    """It folds a `Pad` into a pool that is its only reader, and then refuses the image that the padding filled."""
-    is_empty = any(array.size == 0 for array in mismatch.feeds.values())
-    if not (mismatch.deployed and is_empty and "pool_attributes.h" in str(mismatch.got)):
-        return False
-    return not mismatch.source_differs_in(Runtime(mismatch.trial.result, deployed=True, without=["Pad_Fusion"]))
 
 
 def _nan_meets_a_choice(mismatch):
@@ -205,44 +189,11 @@ def _range_is_not_finite(mismatch):
     )
 
 
-def _lowering_follows_the_specification(mismatch):
-    """onnxruntime's `Where` may lose the sign of a zero, and its `Clip` ignores a bound that is NaN."""
-    trial = mismatch.trial
-    lowered = {"Where", "Clip"} & (operators(trial.source) - operators(trial.result))
-    if not ("target" in trial.options and lowered and mismatch.has_wrong_values):
-        return False
-    want = mismatch.by_specification()
-    if isinstance(want, Exception) or trial.difference(mismatch.feeds, want, mismatch.got):
-        return False
-    return not (trial.options.get("exact") and trial.changed_bits(want, mismatch.got))
-
-
-def _rest_stands_beside_a_true_zero(mismatch):
-    """With `allowzero`, ONNX forbids a target that has both 0 and -1. onnxruntime takes one."""
-    attributes = [entry for node in nodes(mismatch.trial.source) for entry in node.attribute]
-    allows_zero = any(entry.name == "allowzero" and entry.i for entry in attributes)
-    fails = isinstance(mismatch.got, Exception) and "opset" in mismatch.trial.options
-    return allows_zero and fails and "cannot reshape array of size 0" in str(mismatch.by_specification())
-
-
-def _instance_is_one_element(mismatch):
-    """onnxruntime then takes the difference of two large equal products, and what is left is their rounding."""
-    if not mismatch.has_wrong_values or "InstanceNormalization" not in operators(mismatch.trial.source):
-        return False
-    is_close = all(np.allclose(want, got, 1e-3, 1e-3, equal_nan=True) for want, got in zip(mismatch.want, mismatch.got))
-    return is_close and any(
-        node.op_type == "InstanceNormalization" and read and set(read[0].shape[2:]) == {1}
-        for node, read, _ in mismatch.steps()
-    )
-
-
 def _infinity_meets_float16(mismatch):
-    """A weight that rounds to 0 makes NaN of it, and a pool makes of it the lowest number of its type."""
+    """A weight that rounds to 0 makes NaN of it. That loss is what `dtype=` asks for."""
     trial = mismatch.trial
     if not ("dtype" in trial.options and mismatch.has_wrong_values and mismatch.is_fed(np.isinf)):
         return False
-    if "MaxPool" in operators(trial.source) and any((array < -1e38).any() for array in mismatch.want):
-        return True
     weights = [abs(numpy_helper.to_array(t)) for t in constants(trial.source) if t.data_type == TensorProto.FLOAT]
     return any(((weight > 0) & (weight < 2**-14)).any() for weight in weights)
 
@@ -271,8 +222,6 @@ EXCUSES = {
     "the runtime's optimizer breaks the source": _source_breaks_when_deployed,
     "the runtime's optimizer breaks the source at the sizes that were fixed": _fixed_source_breaks_when_deployed,
     "the runtime's optimizer quantizes a product that the source marks for it": _runtime_quantizes_a_product,
-    "the runtime's optimizer folds an infinite factor into weights": _runtime_folds_infinity_into_weights,
-    "the runtime's optimizer takes the padding from an empty image": _runtime_unpads_an_empty_image,
     "the source differs from run to run": _source_is_unsteady,
     "the source joins tensors that do not fit": _source_joins_misfits,
     "the source pools an image that is smaller than the window": _window_does_not_fit,
@@ -281,9 +230,6 @@ EXCUSES = {
     "NaN reaches an operator that picks the largest element": _nan_meets_a_choice,
     "the source overflows": _source_overflows,
     "a lowered DynamicQuantizeLinear gets NaN or an infinity": _range_is_not_finite,
-    "a lowered node follows ONNX where the runtime's kernel does not": _lowering_follows_the_specification,
-    "the source reshapes to both 0 and -1": _rest_stands_beside_a_true_zero,
-    "the source normalizes a single element": _instance_is_one_element,
     "an infinite input meets the narrow range of float16": _infinity_meets_float16,
     "the runtime has no kernel in the opset that was asked for": _opset_has_no_kernel,
     "a fused operator that was asked for refuses empty inputs": _fused_operator_gets_nothing,

@@ -7,12 +7,11 @@ from support import NEWEST_OPSET
 
 from fuzzing.inputs import promised_inputs
 from fuzzing.protos import opset_of
-from onnxwright.targets import NAMES, find_target
+from onnxwright.targets import NAMES
 
 TARGETS = (*[name for name in NAMES if name != "default"], str(Path(__file__).with_name("small_device.toml")))
 PRECISIONS = {"float16": TensorProto.FLOAT16}
 """For each `dtype`, the element type whose rounding a result may show."""
-WITHOUT_DOUBLES = [name for name in NAMES if find_target(name).lowers.bans(TensorProto.DOUBLE)]
 NEW_BATCH = 11
 """No model has it already."""
 _FIXED_SIZES = (1, 1, 2, 3, 3, 4, 0)

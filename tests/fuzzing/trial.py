@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from fuzzing.inputs import feeds_for
-from fuzzing.options import PRECISIONS, WITHOUT_DOUBLES
+from fuzzing.options import PRECISIONS
 from fuzzing.protos import constants, nodes
 from fuzzing.runtime import Runtime
 from onnxwright.testing.rounding import Rounding, tensors
@@ -19,8 +19,7 @@ class Trial:
         self.result = None
         """The optimized model, once there is one."""
         self.as_written, self.as_deployed = Runtime(self.source), Runtime(self.source, deployed=True)
-        widest = TensorProto.FLOAT if self.options.get("target") in WITHOUT_DOUBLES else TensorProto.DOUBLE
-        self._rounding = Rounding(self.source, PRECISIONS.get(self.options.get("dtype"), widest))
+        self._rounding = Rounding(self.source, PRECISIONS.get(self.options.get("dtype"), TensorProto.DOUBLE))
 
     @cached_property
     def runs(self):

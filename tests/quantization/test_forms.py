@@ -245,6 +245,20 @@ def test_the_standard_forms_are_symmetric():
         assert all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
 
 
+@pytest.mark.parametrize("outer", ["Relu(x)", "MatMul(x, w)"])
+def test_no_integer_product_reads_zero_points_of_an_outer_graph(outer):
+    """onnxruntime 1.23 would ignore them."""
+    text = """g (float[n,64] x) => (float[n,64] y) { a = OUTER  size = Size(x)  c = Cast<to=9>(size)
+        y = If<then_branch = t () => (float[n,64] u) { u = MatMul(a, w) },
+               else_branch = e () => (float[n,64] v) { v = Neg(a) }>(c) }"""
+    model = network(text.replace("OUTER", outer), w=(64, 64))
+    made = quantized(model, "onnxruntime", "int4", False).to_onnx()
+    ((body, product),) = [(g, n) for g in [*graphs(made.graph)][1:] for n in g.node if n.op_type == "MatMulNBits"]
+    in_integers = onnx.helper.get_node_attr_value(product, "accuracy_level") == 4
+    assert in_integers == (product.input[3] in [tensor.name for tensor in body.initializer]) == (outer == "Relu(x)")
+    assert error(model, made, items(model, 4, first=100), True) < 0.15
+
+
 def test_an_output_is_not_rounded():
     model = network(
         "g (float[n, 8, 9, 9] x) => (float[n, 16, 7, 7] y) { a = Conv(x, w)  y = Relu(a) }", w=(16, 8, 3, 3)

@@ -95,6 +95,17 @@ def test_the_refusal_names_an_opset_that_has_the_operator():
         optimize(build("x: T[n]\ny = RandomNormalLike(x)"), target="onnxruntime", opset=23)
 
 
+@pytest.mark.parametrize("opset", [10, 11, 18])
+@pytest.mark.parametrize("kind", ["float", "uint8"])
+def test_a_resize_gets_its_channels_first_at_any_size(opset, kind):
+    operands = {10: "x, SCALES", 11: "x, float([]), SCALES", 18: "x, None, SCALES"}[opset]
+    operands = operands.replace("SCALES", "float([1, 2, 3, 1])")
+    source = build(f"x: {kind}[n,h,w,3]\ny = Resize({operands})\ny2 = Cast(y, to=DOUBLE)", opset)
+    result = optimize(source, target="opencv").to_onnx()
+    assert op_types(result).count("Transpose") == 2
+    check_same_outputs(source, result, sizes=(0, 1, 2))
+
+
 def test_an_unstable_definition_is_no_replacement(lowered):
     with pytest.raises(TargetError, match="Softplus"):
         lowered(build("x: T[n]\ny = Softplus(x)"), 'operators = ["Add", "Exp", "Log"]')

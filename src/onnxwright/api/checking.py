@@ -175,9 +175,10 @@ def _check_rewrites(result: Run, inputs: Inputs, tolerance: float | None) -> Ver
 def bench_result(result: Run, inputs: Inputs, threads: int, seconds: float) -> Timing:
     require_runtime()
     stopwatch, reopened = Stopwatch(inputs, threads, seconds, result.history.assumptions), _reopened(result.history)
-    with on_disk(_timed_source(result)) as source, on_disk(result.builder) as path:
+    baseline = _baseline(result.history, result.unchanged_source)
+    with on_disk(reopened or baseline) as source, on_disk(result.builder) as path:
         if reopened and not inputs:  # They must have the fixed sizes.
-            with on_disk(_baseline(result.history, None)) as fixed:
+            with on_disk(baseline) as fixed:
                 stopwatch = replace(stopwatch, inputs=stopwatch.feeds(fixed, Runner(source), "the source"))
         return time_on_target(result, stopwatch, source, path)
 
@@ -209,7 +210,8 @@ def _is_quantized(history: History) -> bool:
 def profile_result(result: Run, timing: Timing) -> list[Profile]:
     """Those of the source and of the result, on the inputs of this timing."""
     stopwatch = Stopwatch(timing.feeds, timing.threads, 1.0, result.history.assumptions)
-    with on_disk(_timed_source(result)) as source, on_disk(result.builder) as path:
+    before = _reopened(result.history) or _baseline(result.history, result.unchanged_source)
+    with on_disk(before) as source, on_disk(result.builder) as path:
         return [profile_file(source, stopwatch, "the source"), profile_file(path, stopwatch, "the result")]
 
 
@@ -235,15 +237,14 @@ def _baseline(history: History, source: Source | None) -> Subject:
 
 
 def _reopened(history: History) -> GraphBuilder | None:
-    """The baseline with the source's open sizes, where onnxruntime may refuse the fixed ones for an idle branch."""
+    """The baseline with its input sizes open again, if options fixed them and it has an `If`.
+
+    Fixed sizes can contradict a branch that is never taken, and onnxruntime then refuses to load the model.
+    """
     if "fix_inputs" not in history.interface_changes.values():
         return None
     builder = history.replayer(history.interface_records).builder
     return probes.with_former_sizes(builder) if any(node.op == "If" for node in builder.graph.all_nodes()) else None
-
-
-def _timed_source(result: Run) -> Subject:
-    return _reopened(result.history) or _baseline(result.history, result.unchanged_source)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def _notes(
         return
     if options.calibration is None:
         yield "the error was not measured; to measure and lower it, give real inputs with --calibration"
-    if not forms.takes_grids:
+    if not forms.quantizes_activations:
         yield "the weights got smaller, but this target computes in floats, so the model gets no faster"
     elif options.calibration is None:
         kinds = {layer.kind for layer in chosen}

@@ -87,7 +87,7 @@ class Calibration:
         return sum(work[layer] for layer in layers) >= least
 
     def _may_have_grid(self, layer: Layer) -> bool:
-        if not self._forms.takes_grids:
+        if not self._forms.quantizes_activations:
             return False
         if layer.kind is LayerKind.CONVOLUTION:
             return self._is_convolutional and not gives_output(layer)
@@ -142,7 +142,7 @@ class Calibration:
         return np.asarray(np.maximum(bias / self._grids[layer.x].scale / _MAX_BIAS_STEPS, LEAST_SCALE), np.float32)
 
     def _schemes(self, weight: Weight) -> Collection[Scheme]:
-        blocks = self._forms.four_bits(weight.matrix.shape[0], has_data=True)
+        blocks = self._forms.int4_scheme(weight.matrix.shape[0], has_data=True)
         return dict.fromkeys(scheme_for(weight, blocks if bits == 4 else None) for bits in self._bits)
 
     def _readers(self, weights: Iterable[Weight]) -> dict[Value, list[Layer]]:

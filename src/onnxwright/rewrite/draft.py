@@ -100,6 +100,10 @@ class Draft(Context, NodeMaker):
         """Make a constant from an array, or from Python numbers of the given type. An equal one is reused."""
         return self._constant(as_tensor(contents, elem_type))
 
+    def cast(self, x: Value, elem_type: int) -> Value:
+        """Give `x` that element type, by a `Cast` unless it has it already."""
+        return x if x.elem_type == elem_type else self.Cast(x, to=elem_type)
+
     def view(self, x: Value, shape: Sequence[Dim], *tensors: Value) -> Value:
         """Give `x` another shape, by the simplest node that can. Open sizes are computed as by `sizes`."""
         shape = tuple(shape)

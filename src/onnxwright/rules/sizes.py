@@ -169,11 +169,8 @@ class _SizeRebuilder(Sizes):
         assert known.values is not None
         if known not in self._made:
             made = self.vector(known.values) if known.shape else self.scalar(known.values[0])
-            self._made[known] = self._as_type(made, known.elem_type)
+            self._made[known] = self.op.cast(made, known.elem_type)
         return self._made[known]
-
-    def _as_type(self, value: Value, elem_type: int) -> Value:
-        return value if value.elem_type == elem_type else self.op.Cast(value, to=elem_type)
 
     def compute(self, size: Dim, rank: int) -> Value:
         op, (origin, index) = self.op, self._origins[size]
@@ -186,7 +183,7 @@ class _SizeRebuilder(Sizes):
             made = [self.vector([operand]) if rank else self.scalar(operand) for operand in operands]
             self._depth -= 1
             self._computed[size] = op.rebuild(node, *made)
-        found = self._computed.get(size) or self._as_type(origin, TensorProto.INT64)
+        found = self._computed.get(size) or self.op.cast(origin, TensorProto.INT64)
         if found.shape in ((), (1,)):
             return op.view(found, (1,) * rank)
         return op.Gather(op.view(found, (len(found.type.values or ()),)), [index] if rank else index)

@@ -5,7 +5,8 @@ whose sizes have the same names. A file's declarations are often stale, and a si
 
 1. The model's inputs stay as they are declared.
 2. A rank or a number that inference disproves is corrected. A number that it cannot prove is opened, unless it is on an
-   output of the model that misleads no node, or only the file can know it (`Exposure.rests_on_file`).
+   output of the model that no node reads and that is no view of a view, or only the file can know it
+   (`Exposure.rests_on_file`).
 3. Names stay. Once an option has fixed input sizes, the model's outputs declare each number that is known, and nothing
    mentions a name that the inputs have lost.
 4. Every other tensor gets a new note with its type, its rank and its fixed sizes, and no names. A size of 0 stays
@@ -62,8 +63,8 @@ class _Policy:
         self._meanings: dict[str, object] = {}
         """The size that each declared name stands for, which is the first that bears it."""
         self._misnamed: list[Value] = []
-        self._seeming: set[Hashable] = set()
-        """The sizes that each computed one among those would have, if its names were true."""
+        self._claimed_sizes: set[Hashable] = set()
+        """For each misnamed tensor that a node computes, the sizes that its names claim, in any order."""
         self._made_up: dict[Expr, str] = {}
         self._free_names = (name for number in count() if (name := f"unk__{number}") not in self._meanings)
 
@@ -113,7 +114,9 @@ class _Policy:
         is_result = self._model.graph.exit in value.uses
         is_unread = is_result and not value.uses.keys() - {self._model.graph.exit, self._model.keeper}
         computed = self._exposure.kernel_type(value)
-        is_trusted = (is_unread and computed is None and not _ends_views(value)) or self._exposure.rests_on_file(value)
+        is_trusted = (is_unread and computed is None and not _is_view_of_view(value)) or self._exposure.rests_on_file(
+            value
+        )
         takes_numbers = (is_result and bool(self._model.former_declarations)) or value in self._corrections
         fills_blanks = is_result and self._for_people
         inferred = type_proto(known, self._name).tensor_type.shape
@@ -162,7 +165,7 @@ class _Policy:
         if value.producer and self._misnamed[-1:] == [value]:
             # The runtime infers the fixed sizes, whatever they are called.
             seen = [size if isinstance(size, int) else self._meanings.get(name, size) for name, size in axes]
-            self._seeming.add(_in_any_order(seen))
+            self._claimed_sizes.add(_in_any_order(seen))
 
     def _readers_of_misnamed(self, declared: dict[Value, ValueInfoProto]) -> set[Value]:
         """Rule 5. A name passes through each value that gets no new note with a shape, and through lists of sizes."""
@@ -181,8 +184,9 @@ class _Policy:
         return found
 
     def _lookalikes_of_misnamed(self, inner: list[Value]) -> set[Value]:
-        """Rule 5. They have, in any order, the sizes that a misnamed tensor seems to have."""
-        return {value for value in inner if self._seeming and _in_any_order(value.type.shape or ()) in self._seeming}
+        """Rule 5. The tensors that have, in any order, the sizes that a misnamed one claims."""
+        claimed = self._claimed_sizes
+        return {value for value in inner if claimed and _in_any_order(value.type.shape or ()) in claimed}
 
     def _name(self, size: Expr) -> str:
         text = formula(size) if self._for_people else ""
@@ -196,7 +200,7 @@ class _Policy:
         return self._made_up[size]
 
 
-def _ends_views(value: Value) -> bool:
+def _is_view_of_view(value: Value) -> bool:
     """Rule 2. A runtime may merge views in a row into one `Reshape` to the sizes that the last one declares."""
     view = value.producer
     before = view.operand().producer if view and view.op in VIEWS else None

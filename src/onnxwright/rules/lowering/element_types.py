@@ -79,11 +79,7 @@ def _attributes(op: Draft, node: Node) -> dict[str, Any]:
 def _restored(op: Draft, value: Value, elem_type: int) -> Value:
     if elem_type == _BOOL:
         op.state(_Masks).add(value)
-    return with_type(op, value, elem_type)
-
-
-def with_type(op: Draft, x: Value, elem_type: int) -> Value:
-    return x if x.elem_type == elem_type else op.Cast(x, to=elem_type)
+    return op.cast(value, elem_type)
 
 
 def _stand_in(op: Draft, value: Value, clamps: bool = False) -> Value:
@@ -100,7 +96,7 @@ def _stand_in(op: Draft, value: Value, clamps: bool = False) -> Value:
         x = _stand_in(op, x)
     if value.elem_type == _BOOL and x.elem_type != _BOOL and x not in op.state(_Masks):
         x = _is_nonzero(op, x)
-    x = with_type(op, x, kind)
+    x = op.cast(x, kind)
     if value.elem_type == _BOOL:
         op.state(_Masks).add(x)
     return x
@@ -131,7 +127,7 @@ def _is_greater(op: Draft, a: Value, b: Value) -> Value:
     is_finite = _is_finite(op, a, b)
     require(is_finite or a.elem_type != TensorProto.DOUBLE, "it compares doubles that may be NaN")
     excess = op.Relu(op.Sub(a, b)) if is_finite else op.ThresholdedRelu(op.Sub(a, b), alpha=0.0)
-    return with_type(op, op.Sign(excess), _FLOAT)
+    return op.cast(op.Sign(excess), _FLOAT)
 
 
 def _is_number(op: Draft, x: Value) -> Value:
@@ -168,7 +164,7 @@ def _with_masks(op: Draft, node: Node, *operands: Value) -> Value:
 
 def _chosen(op: Draft, shape: Shape, mask: Value, a: Value, b: Value) -> Value:
     """A product with 0 removes neither an infinity nor a NaN. Where there may be one, the mask becomes an index."""
-    shares = with_type(op, mask, a.elem_type)
+    shares = op.cast(mask, a.elem_type)
     masks = op.state(_Masks)
     a_is_finite, b_is_finite = (x in masks or _is_finite(op, x) for x in (a, b))
     if op.exact and a.elem_type in FLOATS:  # A sum would change the sign of a zero.

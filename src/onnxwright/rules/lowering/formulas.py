@@ -103,7 +103,7 @@ def _difference(op: Draft, node: Node, a: Value, b: Value) -> Value:
 
 @decomposes("Abs", rounds=True)
 def _absolute_by_relu(op: Draft, node: Node, x: Value) -> Value | None:
-    """The maximum of 0 and -0 may be either, and their sum is 0."""
+    """This comes first, since `Max(x, -x)` may give -0 for 0."""
     return op.Add(op.Relu(x), op.Relu(op.Neg(x))) if x.elem_type in FLOATS else None
 
 

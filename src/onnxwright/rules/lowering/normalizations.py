@@ -11,7 +11,6 @@ from onnxwright.dim import product
 from onnxwright.ir import Node, Value
 from onnxwright.rewrite import Draft, require
 from onnxwright.rules.lowering.decomposition import decomposes
-from onnxwright.rules.lowering.element_types import with_type
 
 
 def _moments(op: Draft, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -26,7 +25,7 @@ def _moments(op: Draft, x: Value, axes: Sequence[int]) -> tuple[Value, Value, Va
 
 
 def _widened(op: Draft, x: Value) -> Value:
-    return x if x.elem_type == TensorProto.DOUBLE else with_type(op, x, TensorProto.FLOAT)
+    return x if x.elem_type == TensorProto.DOUBLE else op.cast(x, TensorProto.FLOAT)
 
 
 def _deviation(op: Draft, node: Node, variance: Value) -> Value:
@@ -36,7 +35,7 @@ def _deviation(op: Draft, node: Node, variance: Value) -> Value:
 def _normalized(op: Draft, node: Node, x: Value) -> Value:
     """Over the axes after the channels."""
     centred, _, variance = _moments(op, x, range(2, x.rank))
-    return with_type(op, op.Div(centred, _deviation(op, node, variance)), x.elem_type)
+    return op.cast(op.Div(centred, _deviation(op, node, variance)), x.elem_type)
 
 
 def _trailing_axes(op: Draft, node: Node, x: Value) -> list[int]:
@@ -58,23 +57,23 @@ def _with_bias(op: Draft, node: Node, x: Value, scale: Value, bias: Value | None
 def _layer_normalization(op: Draft, node: Node, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
     centred, mean, variance = _moments(op, x, _trailing_axes(op, node, x))
     deviation = _deviation(op, node, variance)
-    y = op.Mul(with_type(op, op.Div(centred, deviation), x.elem_type), scale)
+    y = op.Mul(op.cast(op.Div(centred, deviation), x.elem_type), scale)
     statistics = (mean, op.Div(1, deviation)) if any(node.outputs[1:]) else ()
-    return [op.Add(y, bias) if bias else y, *(with_type(op, each, op.get(node, "stash_type")) for each in statistics)]
+    return [op.Add(y, bias) if bias else y, *(op.cast(each, op.get(node, "stash_type")) for each in statistics)]
 
 
 @decomposes("RMSNormalization", rounds=True)
 def _rms_normalization(op: Draft, node: Node, x: Value, scale: Value) -> Value:
     wide = _widened(op, x)
     y = op.Div(wide, _deviation(op, node, op.ReduceMean(op.Mul(wide, wide), axes=_trailing_axes(op, node, x))))
-    return op.Mul(with_type(op, with_type(op, y, x.elem_type), scale.elem_type), scale)
+    return op.Mul(op.cast(op.cast(y, x.elem_type), scale.elem_type), scale)
 
 
 @decomposes("MeanVarianceNormalization", rounds=True)
 def _standardization(op: Draft, node: Node, x: Value) -> Value:
     """Its epsilon is added after the root."""
     centred, _, variance = _moments(op, x, op.get(node, "axes"))
-    return with_type(op, op.Div(centred, op.Add(op.Sqrt(variance), node.attrs.get("epsilon", 1e-9))), x.elem_type)
+    return op.cast(op.Div(centred, op.Add(op.Sqrt(variance), node.attrs.get("epsilon", 1e-9))), x.elem_type)
 
 
 @decomposes("InstanceNormalization", rounds=True)

@@ -36,7 +36,7 @@ class ConvertToFloat16:
         return len(builder.rewrites) > before
 
     def _convert(self, builder: GraphBuilder, node: Node, operands: list[Value]) -> None:
-        follows = all(value.const or _half_behind(value) for value in operands)
+        follows = all(value.const or _float16_source(value) for value in operands)
         require(follows or node.op in PRODUCTS, "the node before it had to stay in float32")
         inputs = [
             _halved(Draft.of(builder, _home(value, node)), value) if value in operands else value
@@ -66,14 +66,14 @@ def _home(value: Value, reader: Node) -> Graph:
     return value.graph if value.const else reader.graph
 
 
-def _half_behind(value: Value) -> Value | None:
+def _float16_source(value: Value) -> Value | None:
     """The float16 value of which this one is a cast."""
     cast = made_by(value, "Cast")
     return cast.operand() if cast and cast.operand().type.elem_type == TensorProto.FLOAT16 else None
 
 
 def _halved(op: Draft, value: Value) -> Value:
-    if original := _half_behind(value):
+    if original := _float16_source(value):
         return original
     for reader in value.uses:
         if reader.op == "Cast" and reader.graph is op.graph and reader.attrs["to"] == TensorProto.FLOAT16:

@@ -46,7 +46,7 @@ def choose_without_data(forms: Forms, bits: int) -> tuple[list[Weight], Choices]
         balance_channels(forms.op, weights, imbalances)
         weights = find_weights(forms.op.model)
     for weight in weights:
-        scheme = scheme_for(weight, forms.four_bits(weight.matrix.shape[0], has_data=False) if bits == 4 else None)
+        scheme = scheme_for(weight, forms.int4_scheme(weight.matrix.shape[0], has_data=False) if bits == 4 else None)
         choice = Choice.without_data(weight, round_to_nearest(weight.matrix, scheme))
         layers.update({layer.key: choice for layer in weight.layers})
     return weights, Choices(layers)

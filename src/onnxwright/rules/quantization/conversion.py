@@ -64,13 +64,13 @@ class _Conversion:
             return {layer.result: self._lookup(layer)}
         inputs = list(node.inputs)
         for layer in layers:
-            inputs[layer.position] = self._forms.cast(self._stored_weight(layer), layer.weight.elem_type)
+            inputs[layer.position] = self._forms.op.cast(self._stored_weight(layer), layer.weight.elem_type)
         if layer.kind is LayerKind.CONVOLUTION and (bias := self._bias(layer)):
-            inputs[2:] = [self._forms.cast(bias, layer.weight.elem_type)]
+            inputs[2:] = [self._forms.op.cast(bias, layer.weight.elem_type)]
         return {old: new for old, new in zip(node.outputs, self._op.rebuild_all(node, *inputs)) if old}
 
     def _commit(self, name: str, redirects: Mapping[Value, Value]) -> None:
-        results = {old: self._forms.cast(new, old.elem_type) for old, new in redirects.items()}
+        results = {old: self._forms.op.cast(new, old.elem_type) for old, new in redirects.items()}
         self._op.commit(name, results, grows=True)
         for old, new in results.items():
             if old in self._grids:
@@ -101,7 +101,7 @@ class _Conversion:
             inputs[1:] = [forms.dequantized(layer.as_read(rounded.steps), rounded.scale, 0), self._bias(layer)]
         old, new = node.output, op.rebuild(node, *inputs)
         if clamp := self._region.nodes[node]:
-            bounds = [bound and forms.cast(bound, TensorProto.FLOAT) for bound in clamp.inputs[1:]]
+            bounds = [bound and forms.op.cast(bound, TensorProto.FLOAT) for bound in clamp.inputs[1:]]
             old, new = clamp.output, op.rebuild(clamp, new, *bounds)
         return {old: forms.rounded(new, self._grids[old])}
 
@@ -117,7 +117,7 @@ class _Conversion:
         op, correction = self._op, self._choices[layer].correction
         if layer.bias is None:
             return None if correction is None else op.constant(correction)
-        bias = self._forms.cast(op.view(layer.bias, layer.sizes[-1:]), TensorProto.FLOAT)
+        bias = self._forms.op.cast(op.view(layer.bias, layer.sizes[-1:]), TensorProto.FLOAT)
         return bias if correction is None else op.Add(bias, correction)
 
 

@@ -36,15 +36,15 @@ class Forms:
     """Signed activations lie symmetrically around 0. Unsigned ones get a zero point."""
     scales_at_run_time: ClassVar[bool] = False
     """Whether `product` rounds its activations by itself, and so needs no grid."""
-    takes_grids: ClassVar[bool] = True
-    """Whether the runtime gains from activations on a fixed grid. Otherwise only weights are rounded."""
+    quantizes_activations: ClassVar[bool] = True
+    """If not, only the weights are rounded."""
     conversion_cost: ClassVar[int] = 0
     """Converting one activation to floats and back costs as much as integers save in this many multiplications."""
 
     def __init__(self, op: Draft) -> None:
         self.op = op
 
-    def four_bits(self, terms: int, has_data: bool) -> Scheme | None:
+    def int4_scheme(self, terms: int, has_data: bool) -> Scheme | None:
         """The scheme for a matrix with this many rows, if one fits."""
         scheme = self.blocks if has_data else self.blocks_without_data
         fitting = [block for block in (scheme.block, scheme.block // 2) if self.pads_blocks or terms % block == 0]
@@ -76,8 +76,8 @@ class Forms:
                 weight = op.DequantizeLinear(steps, rounded.scale, axis=0, block_size=block)
         else:
             weight = self.dequantized(rounded.steps, rounded.scale, 1)
-        result = op.MatMul(x, self.cast(weight, x.elem_type))
-        return op.Add(result, self.cast(bias, x.elem_type)) if bias else result
+        result = op.MatMul(x, self.op.cast(weight, x.elem_type))
+        return op.Add(result, self.op.cast(bias, x.elem_type)) if bias else result
 
     def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
         """Looks up entries of a quantized table, in float32. The indices select along `axis` of `steps`."""
@@ -91,10 +91,7 @@ class Forms:
     def rounded(self, x: Value, grid: Grid) -> Value:
         """`x` on a grid, in float32. Runtimes compute in integers between one such pair of nodes and the next."""
         op, parameters = self.op, (np.float32(grid.scale), self.activation_type(grid.zero))
-        return op.DequantizeLinear(op.QuantizeLinear(self.cast(x, TensorProto.FLOAT), *parameters), *parameters)
-
-    def cast(self, value: Value, elem_type: int) -> Value:
-        return value if value.elem_type == elem_type else self.op.Cast(value, to=elem_type)
+        return op.DequantizeLinear(op.QuantizeLinear(self.op.cast(x, TensorProto.FLOAT), *parameters), *parameters)
 
     def constant(self, tensor: Tensor) -> Value:
         with self._in_main_graph() as op:
@@ -114,7 +111,7 @@ class Forms:
 class FloatForms(Forms):
     """For a runtime that computes in floats. The file gets smaller, and the weights are restored as it loads."""
 
-    takes_grids = False
+    quantizes_activations = False
 
     def dequantized(self, steps: Tensor, scale: Tensor, axis: int) -> Value:
         return self.folded_on_loading(steps, scale, axis)

@@ -54,7 +54,10 @@ def _gets_a_rest(target: Value, x: Value, change: Mapping[Value, Value], is_fold
 
 
 def _reads_size(part: Value, axis: int, size: Shape, change: Mapping[Value, Value]) -> bool:
-    """Whether it is that size, written as `Unsqueeze(Gather(Shape(_), axis))`. A default passes for the index."""
+    """Whether the part is that size, written as `Unsqueeze(Gather(Shape(_), axis))`.
+
+    If the index is an input with a default, onnxruntime takes the default for a constant.
+    """
     lifted = made_by(part, "Unsqueeze")
     gather = lifted and made_by(change.get(lifted.operand(), lifted.operand()), "Gather")
     if not (gather and made_by(gather.operand(), "Shape")):

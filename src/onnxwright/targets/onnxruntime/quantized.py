@@ -13,8 +13,8 @@ from onnxwright.rules.quantization.forms import Forms
 from onnxwright.rules.quantization.rounding import LEAST_SCALE, Rounded, Scheme
 
 _DOMAIN = "com.microsoft"
-_INTEGER_ARITHMETIC = 4
-"""The `accuracy_level` at which `MatMulNBits` rounds each block of the activations to 8 bits."""
+_FLOAT_ARITHMETIC, _INTEGER_ARITHMETIC = 1, 4
+"""Values of `accuracy_level`. With the second, `MatMulNBits` rounds each block of the activations to 8 bits."""
 
 
 class OnnxruntimeForms(Forms):
@@ -33,11 +33,11 @@ class OnnxruntimeForms(Forms):
 
     def lookup(self, steps: Tensor, scale: Tensor, indices: Value, axis: int) -> Value:
         """Only the entries that are asked for are converted."""
-        found = self.cast(self.entries(self.constant(steps), indices, axis), TensorProto.FLOAT)
+        found = self.op.cast(self.entries(self.constant(steps), indices, axis), TensorProto.FLOAT)
         return self.op.Mul(found, self.op.Gather(self.constant(reshape(scale, (-1, 1))), indices))
 
     def product(self, x: Value, rounded: Rounded, bias: Value | None, by_rows: bool) -> Value:
-        op, x = self.op, self.cast(x, TensorProto.FLOAT)
+        op, x = self.op, self.op.cast(x, TensorProto.FLOAT)
         if rounded.scheme.block:
             return self._block_product(x, rounded, bias)
         weight = self.constant(rounded.steps), self.constant(rounded.scale)
@@ -53,9 +53,11 @@ class OnnxruntimeForms(Forms):
     def _block_product(self, x: Value, rounded: Rounded, bias: Value | None) -> Value:
         (terms, channels), block = rounded.steps.shape, rounded.scheme.block
         steps = reshape(_packed(pad_rows(rounded.steps, block)), (channels, -1, block // 2))
-        zero = self.constant(_packed(pad_rows(rounded.zero, 2))) if rounded.zero else None
+        zero = self.op.constant(_packed(pad_rows(rounded.zero, 2))) if rounded.zero else None
         inputs = self.constant(steps), self.constant(transpose(rounded.scale, (1, 0))), zero, None, bias
-        attrs = {"K": terms, "N": channels, "bits": 4, "block_size": block, "accuracy_level": _INTEGER_ARITHMETIC}
+        # In integers, release 1.23 ignores the zero points of an outer graph. They are there only if it shares them.
+        level = _FLOAT_ARITHMETIC if zero and zero.graph is not self.op.graph else _INTEGER_ARITHMETIC
+        attrs = {"K": terms, "N": channels, "bits": 4, "block_size": block, "accuracy_level": level}
         return self._call("MatMulNBits", x, *inputs, **attrs)
 
     def _call(self, op_type: str, *inputs: Value | None, **attrs: Any) -> Value:

@@ -52,7 +52,7 @@ def _normalizes_signal(node: Node, opset: int) -> str | None:
 
 
 def _resizes_channels(node: Node, opset: int) -> str | None:
-    """Version 5 too takes only the axes after the first two, so no image with its channels last."""
+    """Like version 5, it cannot resize the first two axes, as an image with its channels last would need."""
     before, after = (value.type.shape or () for value in (node.operand(), node.output))
     scales = parameter(node, "scales", opset) if "axes" not in node.attrs else None
     if isinstance(scales, tuple) and scales:
